@@ -62,9 +62,10 @@ template <wm_type TYPE> DEVICE uint32_t round_to_pair(float low, float high) {
     return pair;
 }
 
-/* To nearest, with ties away from zero. The tensor cores alone would truncate. */
+/* To nearest, with ties away from zero. The tensor cores alone would truncate. The conversion
+ * makes infinity of a NaN whose payload it drops, so an add first makes that a quiet one. */
 DEVICE uint32_t round_to_tf32(uint32_t bits) {
-    asm("cvt.rna.tf32.f32 %0, %1;" : "=r"(bits) : "f"(__uint_as_float(bits)));
+    asm("cvt.rna.tf32.f32 %0, %1;" : "=r"(bits) : "f"(__uint_as_float(bits) + 0.0f));
     return bits;
 }
 
