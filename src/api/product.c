@@ -121,6 +121,7 @@ static wm_status plan_and_run(wm_context *context, const wm_request *request, co
 
     const wm_backend *backend = context->backend;
     wm_launch launch = {sizeof launch, stream, NULL, choice.info.workspace_bytes};
+    choice.borrows = true;
     if (launch.workspace_bytes)
         WM_TRY(backend->borrow(context, launch.workspace_bytes, &launch.workspace, stream));
     const wm_status status = run(context, problem, &choice, args, &launch);
