@@ -19,6 +19,20 @@ DENSE_TEST(positive_terms_and_long_k, ANY_DEVICE, TWO_PAIRS) {
     sweep_unsplit(&f);
 }
 
+/* Past K = 16384 that outgrows the general bound, and docs/numerics.md gives it a term. */
+TEST(positive_terms_drift_no_faster_than_k, CUDA) {
+    static const pairing pairs[] = {{{WM_F16}, {WM_F16}},
+                                    {{WM_BF16}, {WM_BF16}},
+                                    {{WM_F16}, {WM_E4M3}},
+                                    {{WM_F32}, {WM_F32}, WM_PRECISION_TF32}};
+    FOR_EACH (types, pairs) {
+        const product p = {.m = 9, .n = 24, .k = 131080, .data = POSITIVE};
+        fixture f = fixture_create(dense(p, types));
+        f.accuracy.arithmetic_error += 0x1p-26 * (double)p.k;
+        sweep_unsplit(&f);
+    }
+}
+
 TEST(fp8_sums_do_not_drift_with_k, ANY_DEVICE) {
     static const pairing pairs[] = {{{WM_E4M3}, {WM_E4M3}},
                                     {{WM_E5M2}, {WM_E5M2}},
