@@ -219,7 +219,7 @@ TEST(a_lists_key_covers_every_member, ANY_DEVICE) {
     const char *path = scratch_reset("tuning.txt");
     wm_problem list[] = {linear_problem(0), linear_problem(40), linear_problem(16)};
     list->list_length = COUNT(list);
-    save_runner_up(path, list, NULL);
+    save_ranked(path, list, NULL, 0); /* the portable family has no second */
     wm_context *context = open_with(path);
     list[2].m = 9;
     CHECK(is_tuned(context, list, NULL), "m is not matched by bucket");

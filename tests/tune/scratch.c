@@ -99,13 +99,18 @@ wm_kernel_info modelled(const wm_problem *problem, const wm_options *options, si
     return kernel;
 }
 
-wm_kernel_info save_runner_up(const char *path, const wm_problem *problem,
-                              const wm_options *options) {
-    const wm_kernel_info kernel = modelled(problem, options, 1);
+wm_kernel_info save_ranked(const char *path, const wm_problem *problem, const wm_options *options,
+                           int rank) {
+    const wm_kernel_info kernel = modelled(problem, options, rank);
     wm_context *context = open_with(path);
     CHECK_OK(wm_save_winner(context, problem, options, &kernel, 12.5));
     wm_context_destroy(context);
     return kernel;
+}
+
+wm_kernel_info save_runner_up(const char *path, const wm_problem *problem,
+                              const wm_options *options) {
+    return save_ranked(path, problem, options, 1);
 }
 
 wm_kernel_info planned(wm_context *context, const wm_problem *problem, const wm_options *options) {

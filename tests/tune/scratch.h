@@ -25,6 +25,10 @@ wm_problem gated_problem(int64_t m);
 /* A candidate by the cost model alone. */
 wm_kernel_info modelled(const wm_problem *problem, const wm_options *options, size_t rank);
 
+/* Saves one of the cost model's candidates, and returns it. */
+wm_kernel_info save_ranked(const char *path, const wm_problem *problem, const wm_options *options,
+                           int rank);
+
 /* Saves the cost model's runner-up, so that taking it shows, and returns it. */
 wm_kernel_info save_runner_up(const char *path, const wm_problem *problem,
                               const wm_options *options);
