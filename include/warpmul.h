@@ -150,8 +150,7 @@ typedef struct wm_facts {
     int32_t reserved[5];
 } wm_facts;
 
-/** What preparing a sparse operand found; all zero for a dense one. Read it, but never change it.
- */
+/** What preparing a sparse operand found; all zero for a dense one. Never change it. */
 typedef struct wm_sparsity {
     int32_t rows, columns;
     int16_t piece_rows, piece_columns;
@@ -256,19 +255,18 @@ typedef struct wm_compressed {
 typedef struct wm_sparse_options {
     size_t struct_size;
     /** What is skipped as one, in the result: slices of 8, 32 or 64 x 1 for F32, and squares of 16,
-     *  32, 64 or 128 for F16 and BF16. With 0 x 0, each is tried and the planner's best is taken.
-     */
+     *  32, 64 or 128 for F16 and BF16. With 0 x 0, the planner tries each and takes its best. */
     int32_t piece_rows, piece_columns;
     bool transpose; /**< Prepare the source's transpose, as for the B of A B. */
     /** Called once, after the count, for the result's device memory, aligned to 16 bytes. That is
-     *  the caller's even if a failure follows. NULL takes it from wm_alloc, and the caller passes
-     * it to wm_free after a success. */
+     *  the caller's even if a failure follows. NULL takes it from wm_alloc, and the caller
+     *  passes it to wm_free after a success. */
     void *(*allocate)(void *allocator_state, size_t bytes);
     void *allocator_state;
 } wm_sparse_options;
 
-/** Finds the pieces of one float matrix that hold anything but zeros, and packs them. It waits for
- *  the count, and queues the rest. `from` may itself be sparse, and `options` may be NULL.
+/** Finds the pieces of one float matrix that hold anything but zeros, and packs them. It waits.
+ *  `from` may itself be sparse, and `options` may be NULL.
  *
  *  Set `to->struct_size` first. Its layout and data then serve as a product's A or B, or both, if
  *  that is neither batched, gated, grouped nor listed. A skipped piece adds nothing, even against

@@ -66,6 +66,9 @@ typedef struct wm_backend {
     void (*free)(wm_context *context, void *memory);
     wm_status (*copy)(wm_context *context, void *to, const void *from, size_t bytes,
                       wm_stream stream);
+    /* The same, but `from` must last until the stream has been waited for. */
+    wm_status (*start_copy)(wm_context *context, void *to, const void *from, size_t bytes,
+                            wm_stream stream);
     wm_status (*sync)(wm_context *context, wm_stream stream);
 
     /* A workspace that is valid in the order of `stream`; neither call waits. */

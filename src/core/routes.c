@@ -151,6 +151,15 @@ static void visit_with_expansions(void *state, const wm_choice *dense) {
     way->visit(way->state, &choice);
 }
 
+wm_status wm_visit_dense_route(const wm_context *context, const wm_problem *problem,
+                               const wm_options *options, wm_choice_visitor *visit, void *state) {
+    const wm_backend *backend = context->backend;
+    const dense_route route = dense_route_of(problem);
+    if (!is_open(&route, options)) return WM_OK;
+    detour way = {&route, backend->sparse, visit, state};
+    return backend->candidates(context, &route.problem, options, visit_with_expansions, &way);
+}
+
 static wm_status run_dense_route(wm_context *context, const wm_problem *problem,
                                  const wm_choice *choice, const wm_args *args,
                                  const wm_launch *launch) {
@@ -188,10 +197,7 @@ wm_status wm_visit_routes(const wm_context *context, const wm_problem *problem,
     if (options->batch_invariant)
         return wm_fail(WM_UNSUPPORTED, "options.batch_invariant is set, but an operand is sparse");
     backend->sparse->candidates(context, problem, options, visit, state);
-    const dense_route route = dense_route_of(problem);
-    if (!is_open(&route, options)) return WM_OK;
-    detour way = {&route, backend->sparse, visit, state};
-    return backend->candidates(context, &route.problem, options, visit_with_expansions, &way);
+    return wm_visit_dense_route(context, problem, options, visit, state);
 }
 
 bool wm_route_is_open(const wm_problem *problem, const wm_options *options,

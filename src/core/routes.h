@@ -18,6 +18,10 @@ size_t wm_bound_routes(const wm_context *context, const wm_problem *problem,
 wm_status wm_run_route(wm_context *context, const wm_problem *problem, const wm_choice *choice,
                        const wm_args *args, const wm_launch *launch);
 
+/* The dense route's candidates alone, for a product that has a sparse operand. */
+wm_status wm_visit_dense_route(const wm_context *context, const wm_problem *problem,
+                               const wm_options *options, wm_choice_visitor *visit, void *state);
+
 /* Whether `options` would offer the route of a choice that was found by its name. */
 bool wm_route_is_open(const wm_problem *problem, const wm_options *options,
                       const wm_choice *choice);

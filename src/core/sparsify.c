@@ -24,17 +24,54 @@ typedef struct source {
 /* The live pieces of one size. */
 typedef struct census {
     wm_layout layout;
-    int32_t *counts;        /* for each band, then for their union */
-    int32_t *lists;         /* of a stored source; see wm_find_pattern */
-    wm_piece_search search; /* of a dense one, with tables on the device */
-    double sparse_us;
+    int32_t *counts;            /* for each band, then for their union */
+    int32_t *lists;             /* of a stored source; see wm_find_pattern */
+    wm_piece_search search;     /* of a dense one, with tables on the device */
+    double sparse_us, dense_us; /* against PARTNER_ROWS; 0 until they are known */
 } census;
+
+static void return_tables(const source *from, census *found) {
+    if (found->search.ranks)
+        from->context->backend->give_back(from->context, found->search.ranks, from->stream);
+    found->search.ranks = NULL;
+}
 
 static void close_census(const source *from, census *found) {
     free(found->counts);
     free(found->lists);
-    if (found->search.ranks)
-        from->context->backend->give_back(from->context, found->search.ranks, from->stream);
+    return_tables(from, found);
+}
+
+/* ---- Asking the planner ---------------------------------------------------------------------- */
+
+/* False if there is no such product. */
+static bool meet_partner(const wm_layout *sparse, wm_problem *product) {
+    const int64_t m = sparse->sparsity.rows, k = sparse->sparsity.columns;
+    const wm_type type = sparse->type;
+    if (m == 0 || (double)PARTNER_ROWS * (double)(m + k) > WM_MAX_SPAN ||
+        wm_problem_init(product, sizeof *product, m, PARTNER_ROWS, k, type, type, type) != WM_OK)
+        return false;
+    product->a = *sparse;
+    product->a.sparsity.has_dense_copy = true;
+    product->b.facts.alignment_bytes = product->d.facts.alignment_bytes = WM_SPARSE_ALIGNMENT;
+    return true;
+}
+
+static void keep_least(void *least_us, const wm_choice *choice) {
+    *(double *)least_us = fmin(*(double *)least_us, choice->info.predicted_us);
+}
+
+/* On the sparse kernels, or else on the dense ones, for which only the live columns count. */
+static double least_us(const source *from, const wm_layout *sparse, bool skips_zeros) {
+    const wm_context *context = from->context;
+    wm_problem product;
+    double us = INFINITY;
+    if (!meet_partner(sparse, &product)) return us;
+    if (skips_zeros)
+        context->backend->sparse->candidates(context, &product, &wm_any_kernel, keep_least, &us);
+    else
+        wm_visit_dense_route(context, &product, &wm_any_kernel, keep_least, &us);
+    return us;
 }
 
 /* ---- Counting -------------------------------------------------------------------------------- */
@@ -55,6 +92,9 @@ static wm_status search_matrix(const source *from, census *found) {
                                       tables,
                                       (int32_t *)tables + (bands + 1) * columns};
     WM_TRY(backend->sparse->search(from->context, &found->search, from->stream));
+    wm_layout usual = found->layout; /* planned for while the device searches */
+    usual.sparsity.live_columns = (int32_t)columns;
+    found->dense_us = least_us(from, &usual, false);
     return backend->copy(from->context, found->counts, found->search.counts,
                          (bands + 1) * sizeof *found->counts, from->stream);
 }
@@ -75,29 +115,6 @@ static wm_status add_up(census *found) {
     return WM_OK;
 }
 
-static void keep_least(void *least_us, const wm_choice *choice) {
-    double *us = (double *)least_us + choice->skips_zeros;
-    *us = fmin(*us, choice->info.predicted_us);
-}
-
-/* The planner says how fast these pieces are, and whether a dense copy would be faster. */
-static wm_status consult_planner(const source *from, census *found) {
-    const wm_matrix *m = &from->matrix;
-    const wm_type type = m->layout.type;
-    if (m->rows == 0 || (double)PARTNER_ROWS * (m->rows + m->columns) > WM_MAX_SPAN) return WM_OK;
-    wm_problem product;
-    WM_TRY(wm_problem_init(&product, sizeof product, m->rows, PARTNER_ROWS, m->columns, type, type,
-                           type));
-    product.a = found->layout;
-    product.a.sparsity.has_dense_copy = wm_may_expand(&found->layout);
-    product.b.facts.alignment_bytes = product.d.facts.alignment_bytes = WM_SPARSE_ALIGNMENT;
-    double least_us[2] = {INFINITY, INFINITY};
-    WM_TRY(wm_visit_routes(from->context, &product, &wm_any_kernel, keep_least, least_us));
-    found->sparse_us = least_us[true];
-    found->layout.sparsity.has_dense_copy = least_us[false] < least_us[true];
-    return WM_OK;
-}
-
 static wm_status take_census(const source *from, wm_piece_size size, census *found) {
     *found = (census){.layout = {.type = from->matrix.layout.type,
                                  .facts.alignment_bytes = WM_SPARSE_ALIGNMENT,
@@ -110,7 +127,17 @@ static wm_status take_census(const source *from, wm_piece_size size, census *fou
                                           &found->lists)
                         : search_matrix(from, found));
     WM_TRY(add_up(found));
-    return consult_planner(from, found);
+    found->sparse_us = least_us(from, &found->layout, true);
+    if (!found->dense_us || s->live_columns < wm_piece_column_count(s))
+        found->dense_us = least_us(from, &found->layout, false);
+    found->layout.sparsity.has_dense_copy =
+        wm_may_expand(&found->layout) && found->dense_us < found->sparse_us;
+    return WM_OK;
+}
+
+/* Larger pieces store more zeros, and twice the memory has to buy a fifth more speed. */
+static double price_of(const census *found) {
+    return found->sparse_us * pow((double)wm_sections_of(&found->layout).dense_copy, 0.25);
 }
 
 /* Close `best` whatever the status. */
@@ -122,7 +149,7 @@ static wm_status choose_census(const source *from, census *best) {
     for (size++; status == WM_OK && size->rows; size++) {
         census other;
         status = take_census(from, *size, &other);
-        if (other.sparse_us < best->sparse_us) {
+        if (price_of(&other) < price_of(best)) {
             const census worse = *best;
             *best = other, other = worse;
         }
@@ -133,20 +160,25 @@ static wm_status choose_census(const source *from, census *best) {
 
 /* ---- Filling --------------------------------------------------------------------------------- */
 
-static int longest_first(const void *first, const void *second) {
-    const wm_band *a = first, *b = second;
-    const int longer = (b->end - b->begin) - (a->end - a->begin);
-    return longer ? longer : a->number - b->number;
-}
-
-static void write_bands(const census *found, const wm_prepared *to) {
+/* The bands are sorted by counting, which takes a fraction of qsort's time. */
+static wm_status write_bands(const census *found, const wm_prepared *to) {
     const wm_sparsity *s = &found->layout.sparsity;
+    const int64_t bands = wm_band_count(s);
     int32_t *offsets = to->pieces.offsets;
-    for (int32_t band = 0; band < wm_band_count(s); band++) {
-        offsets[band + 1] = offsets[band] + (int32_t)wm_band_slots(s, found->counts[band]);
-        to->by_length[band] = (wm_band){band, offsets[band], offsets[band + 1], 0};
+    int32_t *places = calloc((size_t)s->longest_band + 2, sizeof *places); /* by shortfall */
+    if (!places) return wm_fail(WM_OUT_OF_MEMORY, "no host memory to sort a sparse matrix's bands");
+    for (int32_t band = 0; band < bands; band++) {
+        const int32_t length = (int32_t)wm_band_slots(s, found->counts[band]);
+        offsets[band + 1] = offsets[band] + length;
+        places[(int64_t)s->longest_band - length + 1]++;
     }
-    qsort(to->by_length, wm_band_count(s), sizeof *to->by_length, longest_first);
+    for (int32_t i = 0; i < s->longest_band; i++) places[i + 1] += places[i];
+    for (int32_t band = 0; band < bands; band++) {
+        const wm_band sorted = {band, offsets[band], offsets[band + 1], 0};
+        to->by_length[places[s->longest_band - (sorted.end - sorted.begin)]++] = sorted;
+    }
+    free(places);
+    return WM_OK;
 }
 
 static void write_indices(const census *found, const wm_prepared *to) {
@@ -159,21 +191,6 @@ static void write_indices(const census *found, const wm_prepared *to) {
                 beyond < 0 ? list[rank] : (int32_t)wm_piece_column_count(s) + beyond;
         }
     memcpy(to->live_columns, list, s->live_columns * sizeof *list);
-}
-
-/* All that the host knows. */
-static wm_status upload_metadata(const source *from, const census *found, void *data) {
-    const wm_sections at = wm_sections_of(&found->layout);
-    const size_t bytes = from->stored ? at.values : at.live_columns;
-    void *image = calloc(bytes, 1);
-    if (!image) return wm_fail(WM_OUT_OF_MEMORY, "no host memory for a sparse matrix's indices");
-    const wm_prepared on_host = wm_prepared_at(&found->layout, image);
-    write_bands(found, &on_host);
-    if (from->stored) write_indices(found, &on_host);
-    const wm_status status =
-        from->context->backend->copy(from->context, data, image, bytes, from->stream);
-    free(image);
-    return status;
 }
 
 static wm_status pack_matrix(const source *from, const census *found, const wm_prepared *to) {
@@ -205,14 +222,32 @@ static wm_status scatter_stored(const source *from, const census *found, const w
     return status;
 }
 
-static wm_status fill(const source *from, const census *found, const wm_matrix *to) {
+static wm_status queue_values(const source *from, const census *found, const wm_matrix *to) {
     const wm_prepared parts = wm_prepared_at(&to->layout, to->data);
-    WM_TRY(upload_metadata(from, found, to->data));
     if (to->layout.sparsity.slots == 0) return WM_OK;
     WM_TRY(from->stored ? scatter_stored(from, found, &parts) : pack_matrix(from, found, &parts));
     if (!to->layout.sparsity.has_dense_copy) return WM_OK;
     const wm_matrix copy = wm_live_columns_at(to, to, parts.dense_copy);
     return wm_expand(from->context, from->stored ? to : &from->matrix, to, &copy, from->stream);
+}
+
+/* The image holds all that the host knows, and must last until the device has it. */
+static wm_status fill(const source *from, census *found, const wm_matrix *to) {
+    const wm_backend *backend = from->context->backend;
+    const wm_sections at = wm_sections_of(&to->layout);
+    const size_t bytes = from->stored ? at.values : at.live_columns;
+    void *image = calloc(bytes, 1);
+    if (!image) return wm_fail(WM_OUT_OF_MEMORY, "no host memory for a sparse matrix's indices");
+    const wm_prepared on_host = wm_prepared_at(&to->layout, image);
+    wm_status status = write_bands(found, &on_host);
+    if (status == WM_OK && from->stored) write_indices(found, &on_host);
+    if (status == WM_OK)
+        status = backend->start_copy(from->context, to->data, image, bytes, from->stream);
+    if (status == WM_OK) status = queue_values(from, found, to);
+    return_tables(from, found);
+    const wm_status waited = backend->sync(from->context, from->stream);
+    free(image);
+    return status == WM_OK ? waited : status;
 }
 
 static wm_status allocate(const source *from, size_t bytes, void **data) {

@@ -63,6 +63,7 @@ static const wm_backend backend = {
     .alloc = allocate,
     .free = release,
     .copy = copy,
+    .start_copy = copy,
     .sync = synchronize,
     .borrow = borrow,
     .give_back = give_back,

@@ -65,14 +65,15 @@ static wm_status synchronize(wm_context *context, wm_stream stream) {
     WM_RETURN_ON((wm_gpu *)context, WM_CU(StreamSynchronize, stream));
 }
 
-static wm_status start_copy(const wm_gpu *gpu, void *to, const void *from, size_t bytes,
+static wm_status start_copy(wm_context *context, void *to, const void *from, size_t bytes,
                             wm_stream stream) {
-    WM_RETURN_ON(gpu, WM_CU(MemcpyAsync, (CUdeviceptr)to, (CUdeviceptr)from, bytes, stream));
+    WM_RETURN_ON((wm_gpu *)context,
+                 WM_CU(MemcpyAsync, (CUdeviceptr)to, (CUdeviceptr)from, bytes, stream));
 }
 
 static wm_status copy(wm_context *context, void *to, const void *from, size_t bytes,
                       wm_stream stream) {
-    WM_TRY(start_copy((wm_gpu *)context, to, from, bytes, stream));
+    WM_TRY(start_copy(context, to, from, bytes, stream));
     return synchronize(context, stream);
 }
 
@@ -141,6 +142,7 @@ static const wm_backend backend = {
     .alloc = allocate,
     .free = release,
     .copy = copy,
+    .start_copy = start_copy,
     .sync = synchronize,
     .borrow = borrow,
     .give_back = give_back,

@@ -1,24 +1,30 @@
 /* Launches of the kernels that prepare and expand sparse operands. */
 #include "cuda/context.h"
 
-enum { THREADS = 256, RANK_THREADS = 1024, BLOCKS_PER_SM = 32 };
+enum { RANK_THREADS = 512, BLOCKS_PER_SM = 32 };
 
-static wm_status launch_items(const wm_gpu *gpu, CUfunction kernel, const void *job, int64_t rows,
-                              int64_t columns, wm_stream stream) {
+static int64_t most_blocks(const wm_gpu *gpu) { return (int64_t)gpu->limits.sms * BLOCKS_PER_SM; }
+
+static wm_status launch_items(const wm_gpu *gpu, CUfunction kernel, const void *job,
+                              const wm_matrix *from, int64_t strips, int64_t columns,
+                              wm_stream stream) {
     if (columns == 0) return WM_OK;
-    const int64_t across = wm_ceil_div(columns, THREADS);
+    const int at_once = wm_strips_at_once(from);
+    const int64_t across = wm_ceil_div(columns * at_once, WM_ITEM_THREADS);
     const int64_t down =
-        wm_min(rows, wm_ceil_div((int64_t)gpu->limits.sms * BLOCKS_PER_SM, across));
-    return wm_gpu_launch(gpu, kernel, (wm_grid){across, down, .threads = THREADS}, job, stream);
+        wm_min(wm_ceil_div(strips, at_once), wm_ceil_div(most_blocks(gpu), across));
+    return wm_gpu_launch(gpu, kernel, (wm_grid){across, down, .threads = WM_ITEM_THREADS}, job,
+                         stream);
 }
 
 static wm_status search(const wm_gpu *gpu, const wm_piece_search *job, wm_stream stream) {
     const size_t bytes = (job->counts - job->ranks) * sizeof *job->ranks;
     if (bytes) WM_TRY(WM_CU(MemsetD8Async, (CUdeviceptr)job->ranks, 0, bytes, stream));
-    WM_TRY(launch_items(gpu, gpu->mark_pieces, job, wm_ceil_div(job->from.rows, WM_STRIP_ROWS),
-                        job->from.columns, stream));
-    return wm_gpu_launch(gpu, gpu->rank_pieces, (wm_grid){job->bands + 1, .threads = RANK_THREADS},
-                         job, stream);
+    WM_TRY(launch_items(gpu, gpu->mark_pieces, job, &job->from,
+                        wm_ceil_div(job->from.rows, WM_STRIP_ROWS), job->from.columns, stream));
+    return wm_gpu_launch(gpu, gpu->rank_pieces,
+                         (wm_grid){job->bands + 1, .threads = RANK_THREADS, .overlaps = true}, job,
+                         stream);
 }
 
 wm_status wm_gpu_search(wm_context *context, const wm_piece_search *job, wm_stream stream) {
@@ -27,15 +33,18 @@ wm_status wm_gpu_search(wm_context *context, const wm_piece_search *job, wm_stre
 
 wm_status wm_gpu_pack(wm_context *context, const wm_piece_packing *job, wm_stream stream) {
     const wm_gpu *gpu = (wm_gpu *)context;
-    WM_RETURN_ON(gpu, launch_items(gpu, gpu->pack_pieces, job, job->strips, job->columns, stream));
+    WM_RETURN_ON(gpu, launch_items(gpu, gpu->pack_pieces, job, &job->found.from, job->strips,
+                                   job->columns, stream));
 }
 
 static wm_status scatter(const wm_gpu *gpu, const wm_scattering *job, size_t value_bytes,
                          wm_stream stream) {
     const int64_t items = (int64_t)job->from.rows * job->from.piece_columns;
     WM_TRY(WM_CU(MemsetD8Async, (CUdeviceptr)job->to.values, 0, value_bytes, stream));
-    return launch_items(gpu, gpu->scatter_values, job, 1,
-                        wm_min(items, (int64_t)gpu->limits.sms * BLOCKS_PER_SM * THREADS), stream);
+    if (items == 0) return WM_OK;
+    const wm_grid grid = {wm_min(wm_ceil_div(items, WM_ITEM_THREADS), most_blocks(gpu)),
+                          .threads = WM_ITEM_THREADS};
+    return wm_gpu_launch(gpu, gpu->scatter_values, grid, job, stream);
 }
 
 wm_status wm_gpu_scatter(wm_context *context, const wm_scattering *job, size_t value_bytes,
@@ -46,5 +55,6 @@ wm_status wm_gpu_scatter(wm_context *context, const wm_scattering *job, size_t v
 wm_status wm_gpu_expand(wm_context *context, const wm_expansion *job, wm_stream stream) {
     const wm_gpu *gpu = (wm_gpu *)context;
     const int64_t strips = wm_ceil_div(job->to.rows, WM_STRIP_ROWS);
-    WM_RETURN_ON(gpu, launch_items(gpu, gpu->expand_pieces, job, strips, job->to.columns, stream));
+    WM_RETURN_ON(gpu, launch_items(gpu, gpu->expand_pieces, job, &job->from, strips,
+                                   job->to.columns, stream));
 }

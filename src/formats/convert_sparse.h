@@ -22,9 +22,21 @@ typedef struct wm_strip_place {
     int bytes;
 } wm_strip_place;
 
+enum { WM_ITEM_THREADS = 256 }; /* in a GPU's block */
+
+/* That a GPU's neighbouring threads take, of one column. */
+WM_INLINE int wm_strips_at_once(const wm_matrix *from) {
+    return wm_is_column_major(&from->layout) ? 8 : 1;
+}
+
 WM_INLINE bool wm_is_one_vector(wm_strip_place at) {
     return at.bytes == 4 && at.stride == 4 && at.rows >= WM_STRIP_ROWS &&
            (uintptr_t)at.first % 16 == 0;
+}
+
+WM_INLINE uint32_t wm_bits_in_strip(wm_strip_place at, int row) {
+    const char *value = at.first + row * at.stride;
+    return at.bytes == 4 ? *(const uint32_t *)value : *(const uint16_t *)value;
 }
 
 /* Rows that do not exist are zero. */
@@ -34,10 +46,12 @@ WM_INLINE wm_strip_column wm_load_strip(wm_strip_place at) {
         memcpy(&column, __builtin_assume_aligned(at.first, 16), sizeof column);
         return column;
     }
+    if (at.rows >= WM_STRIP_ROWS) { /* with no branch between its loads */
+        for (int i = 0; i < WM_STRIP_ROWS; i++) column.bits[i] = wm_bits_in_strip(at, i);
+        return column;
+    }
     for (int i = 0; i < WM_STRIP_ROWS; i++)
-        column.bits[i] = i >= at.rows    ? 0
-                         : at.bytes == 4 ? *(const uint32_t *)(at.first + i * at.stride)
-                                         : *(const uint16_t *)(at.first + i * at.stride);
+        column.bits[i] = i < at.rows ? wm_bits_in_strip(at, i) : 0;
     return column;
 }
 
