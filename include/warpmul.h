@@ -389,7 +389,7 @@ typedef struct wm_options {
     size_t struct_size;
     const char *kernel; /**< A name from wm_candidate. */
     wm_strategy strategy;
-    int32_t stages;  /**< GPU: the depth of the ring of loads, from 1 up; on sm80 from 2. */
+    int32_t stages;  /**< GPU: the depth of the ring of loads, from 1 up; some kernels need 2. */
     int32_t cluster; /**< GPU: blocks that share each load of A: 1, or on sm90 also 2. */
     int32_t split;   /**< GPU: a tile that would leave SMs idle is cut along K up to so often. */
     bool batch_invariant; /**< A row's bits depend neither on m nor on the other rows. */

@@ -1,6 +1,7 @@
 #include "cuda/config.h"
 
 #include "core/problem.h"
+#include "cuda/scales.h"
 #include "cuda/tensor_map.h"
 
 enum {
@@ -111,6 +112,15 @@ static bool counts_fit(const wm_problem *problem, const wm_gpu_config *config, i
            wm_round_up(copied_rows, 32) <= INT32_MAX / row_pieces;
 }
 
+/* Leaves some workers out of the cuts, if there is no room for all their partial sums. */
+static bool fit_slots(wm_deal *deal, int64_t most) {
+    if (wm_slots(deal) <= most) return true;
+    if (most - deal->cut_tiles <= deal->cut_tiles) return false;
+    deal->sharers = most - deal->cut_tiles;
+    if (!deal->whole_tiles) deal->workers = deal->sharers;
+    return true;
+}
+
 bool wm_gpu_configure(const wm_gpu_limits *limits, const wm_problem *problem,
                       wm_gpu_config *config) {
     const wm_tile tile = config->kernel->tile;
@@ -118,6 +128,7 @@ bool wm_gpu_configure(const wm_gpu_limits *limits, const wm_problem *problem,
     const bool x_is_shared =
         a->batch_stride == 0 && (!wm_is_fp4(a->type) || a->scale_batch_stride == 0);
     choose_routes(problem, config);
+    config->scales_tokens = tile.math == WM_MATH_fp8 && wm_needs_scaled_kernel(problem);
     config->x_entries = x_is_shared ? 1 : problem->batch;
     /* With no K at all, one step of zeros still clears the sums. */
     config->padded_k = wm_round_up(wm_max(problem->k, 1), wm_tile_run(tile));
@@ -140,7 +151,8 @@ bool wm_gpu_configure(const wm_gpu_limits *limits, const wm_problem *problem,
     if (!counts_fit(problem, config, tiles)) return false;
     config->deal = wm_deal_tiles(tiles, wm_ceil_div(config->padded_k, tile.k) << config->with_tails,
                                  limits->sms * tile.blocks_per_sm / config->cluster, config->split);
-    const int64_t partial_bytes = wm_slot_bytes(tile) * wm_slots(&config->deal) * config->cluster;
-    config->workspace = wm_map_workspace(problem, config, partial_bytes);
-    return partial_bytes <= wm_most_partial_bytes(tile);
+    const int64_t slot_bytes = wm_slot_bytes(tile) * config->cluster;
+    const bool fits = fit_slots(&config->deal, wm_most_partial_bytes(tile) / slot_bytes);
+    config->workspace = wm_map_workspace(problem, config, slot_bytes * wm_slots(&config->deal));
+    return fits;
 }

@@ -28,7 +28,9 @@ enum { WM_WORKSPACE_ALIGNMENT = 256, WM_MOST_CLUSTER = 2 };
 /* 0 if this device cannot run the tile. */
 int wm_most_stages(const wm_gpu_limits *limits, wm_tile tile);
 
-static inline int wm_least_stages(wm_tile tile) { return wm_tile_is_portable(tile) ? 2 : 1; }
+static inline int wm_least_stages(wm_tile tile) {
+    return wm_tile_is_portable(tile) || wm_tile_promotes(tile) ? 2 : 1;
+}
 
 static inline int wm_most_cluster(wm_tile tile) {
     return wm_tile_has_producer(tile) && !(tile.form & WM_RAGGED) ? WM_MOST_CLUSTER : 1;
@@ -50,6 +52,7 @@ typedef struct wm_gpu_config {
     wm_route x_route, weight_route; /* the pre-pass makes the copies, in the workspace */
     bool permutes;                  /* the kernel itself permutes x */
     bool with_tails;                /* copies are heads and tails, which doubles the steps */
+    bool scales_tokens;             /* each step has a scale for each */
     int64_t x_entries;              /* 1 if the batch shares them */
     int64_t padded_k;
     int64_t x_row_bytes, weight_row_bytes; /* of the copies */

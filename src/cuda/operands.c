@@ -259,8 +259,8 @@ wm_status wm_set_result(wm_gemm_params *p, int64_t batch, const wm_result *resul
                       d->type != WM_F32 && d->column_stride == 2 && result->n % 8 == 0 &&
                       result->n <= INT32_MAX - 2 * tile.rows && wm_suits_tma(&boxed);
     p->stores_by_rows = !p->stores_boxes && wm_tile_can_store_rows(tile) && d->column_stride == 2;
-    p->stores_pairs =
-        d->row_stride == 2 && result->m % 2 == 0 &&
-        wm_is_aligned(d->data, batch, d->batch_stride, result->n, d->column_stride, 4);
+    p->stores_fours =
+        d->row_stride == 2 && result->m % 4 == 0 &&
+        wm_is_aligned(d->data, batch, d->batch_stride, result->n, d->column_stride, 8);
     return p->stores_boxes ? wm_set_tensor_map(&p->d_map, &boxed, tile) : WM_OK;
 }

@@ -105,9 +105,11 @@ static needs needs_of(const wm_problem *problem, const wm_options *options) {
     return (needs){math_of(problem, form & WM_WIDE, options->precision), form};
 }
 
-/* A row's bits depend on the order of K, which the run fixes for FP4, and on where K is cut. */
+/* A row's bits depend on the order of K, which the run fixes for FP4, on where K is cut, and on
+ * whether the sums are promoted. */
 static bool is_invariant(wm_tile tile) {
-    return !(tile.form & (WM_NATURAL | WM_FAST | WM_SKEWED)) &&
+    if (wm_tile_has_fp8_weights(tile)) return wm_tile_promotes(tile);
+    return !(tile.form & (WM_NATURAL | WM_SKEWED)) &&
            (!wm_tile_is_fp4(tile) || wm_tile_run(tile) == INVARIANT_RUN);
 }
 

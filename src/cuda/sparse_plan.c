@@ -7,27 +7,31 @@
 
 enum {
     VECTOR_BYTES = 16,
-    PANEL_BYTES = 12 << 20, /* of the inner side: what stays in L2 while the bands sweep it */
+    PANEL_BYTES = 16 << 20, /* of the inner side: what stays in L2 while the bands sweep it */
 };
 
-/* Estimates from the dense kernels' times and the design's arithmetic; none has been fitted. */
+/* Fitted on an H100 SXM, as those of cost.c are. */
 static const struct {
     double clocks_per_us, launch_us, pre_pass_us, copied_bytes_per_us;
-    double l2_bytes_per_us, gathered_bytes_per_us; /* by TMA, and by cp.async */
-    double tile_us;
-    double multiply_share, round_clocks, cell_clocks, stage_clocks;
-} GUESS = {
-    .clocks_per_us = 1650,
-    .launch_us = 2,
-    .pre_pass_us = 3,
-    .copied_bytes_per_us = 1.3e6,
-    .l2_bytes_per_us = 7.5e6,
-    .gathered_bytes_per_us = 5.5e6,
-    .tile_us = 1.2,
-    .multiply_share = 0.7,
-    .round_clocks = 30,
-    .cell_clocks = 250,
-    .stage_clocks = 400,
+    double l2_bytes_per_us;
+    double tile_us, cluster_us, split_sector_bytes_per_us;
+    double multiply_share, value_clocks, search_clocks; /* of a slice */
+    double round_clocks, cell_clocks, stage_clocks;
+} SPARSE_FIT = {
+    .clocks_per_us = 1980,
+    .launch_us = 2.39,
+    .pre_pass_us = 4.99,
+    .copied_bytes_per_us = 9.62e5,
+    .l2_bytes_per_us = 7.8e6,
+    .tile_us = 1.24,
+    .cluster_us = 0.0767,
+    .split_sector_bytes_per_us = 6.5e5,
+    .multiply_share = 0.765,
+    .value_clocks = 0.0438,
+    .search_clocks = 2.11,
+    .round_clocks = 61.8,
+    .cell_clocks = 178,
+    .stage_clocks = 354,
 };
 
 const wm_slice_kernel wm_slice_kernels[WM_SLICE_KERNELS] = {
@@ -66,16 +70,21 @@ static bool reserve_copy(const wm_problem *problem, wm_sparse_config *config,
     return side->copy_pitch <= INT32_MAX && wm_round_up(problem->k, 32) <= INT32_MAX / row_pieces;
 }
 
-static bool schedule_tiles(const wm_problem *problem, wm_sparse_config *config, int64_t workers) {
+/* `wave` counts the persistent workers; with 0, each tile has its own. */
+static bool schedule_tiles(const wm_problem *problem, wm_sparse_config *config, int64_t wave) {
     const wm_sparse_side *outer = &config->sides[config->outer];
     const wm_sparse_side *inner = &config->sides[!config->outer];
     const int64_t tiles = outer->tiles * inner->tiles;
     if (tiles > INT32_MAX) return false;
     const double inner_bytes = (double)inner->rows * (double)problem->k * density_of(inner) *
                                wm_float_bytes(problem->a.type);
-    const int64_t panels = (int64_t)(inner_bytes / PANEL_BYTES) + 1;
-    config->schedule = wm_schedule_of(wm_deal_tiles(tiles, 1, workers, 1), inner->tiles,
-                                      outer->tiles, wm_ceil_div(inner->tiles, panels));
+    /* Panels balance each other in pairs, and many of less than a wave would leave workers idle. */
+    const double pairs =
+        fmin(ceil(inner_bytes / 2 / PANEL_BYTES), (double)wm_max(tiles / 2 / wm_max(wave, 1), 1));
+    const int64_t width =
+        wm_ceil_div(inner->tiles, inner_bytes > PANEL_BYTES ? 2 * (int64_t)pairs : 1);
+    config->schedule = wm_schedule_of(wm_deal_tiles(tiles, 1, wave ? wave : INT32_MAX, 1),
+                                      inner->tiles, outer->tiles, width);
     return true;
 }
 
@@ -104,7 +113,7 @@ bool wm_configure_slices(const wm_problem *problem, wm_cell cell, wm_sparse_conf
             if (!reserve_copy(problem, config, side)) return false;
         }
     }
-    return schedule_tiles(problem, config, INT32_MAX);
+    return schedule_tiles(problem, config, 0);
 }
 
 bool wm_configure_blocks(const wm_gpu_limits *limits, const wm_problem *problem, wm_tile tile,
@@ -140,8 +149,8 @@ static void predict(const wm_gpu_limits *limits, const wm_problem *problem,
         bytes += density_of(side) * (double)side->rows * (double)problem->k *
                  wm_float_bytes(problem->a.type);
     info->memory_us = bytes / limits->memory_bytes_per_us;
-    info->predicted_us = GUESS.launch_us + pre_passes(config) * GUESS.pre_pass_us +
-                         (double)config->workspace_bytes / GUESS.copied_bytes_per_us +
+    info->predicted_us = SPARSE_FIT.launch_us + pre_passes(config) * SPARSE_FIT.pre_pass_us +
+                         (double)config->workspace_bytes / SPARSE_FIT.copied_bytes_per_us +
                          hypot(info->compute_us, info->memory_us);
 }
 
@@ -165,23 +174,30 @@ static double padding_efficiency(const wm_sparse_config *config) {
 
 static void time_slices(const wm_gpu_limits *limits, const wm_problem *problem, wm_cell cell,
                         const wm_sparse_config *config, wm_kernel_info *info) {
-    const double cells =
-        (double)(wm_ceil_div(problem->m, cell.rows[0]) * wm_ceil_div(problem->n, cell.rows[1]));
-    const double slices = live_slices(problem, config), stage_slices = wm_cell_stage_slices(cell);
-    const double slice_clocks = cell.rows[0] * cell.rows[1] / 128.0 / GUESS.multiply_share;
-    const double cell_clocks = slices * slice_clocks + GUESS.cell_clocks +
-                               GUESS.round_clocks * (double)wm_ceil_div(config->mask_words, 32);
-    const double card_us =
-        fmax(cells * cell_clocks / limits->sms / GUESS.clocks_per_us,
-             cells * slices * 4 * (cell.rows[0] + cell.rows[1]) / GUESS.gathered_bytes_per_us);
+    const double area = cell.rows[0] * cell.rows[1], stage_slices = wm_cell_stage_slices(cell);
+    const double slice_clocks = area / 128 / SPARSE_FIT.multiply_share +
+                                (cell.rows[0] + cell.rows[1]) * SPARSE_FIT.value_clocks +
+                                (config->mask_words ? SPARSE_FIT.search_clocks : 0);
+    const double cell_clocks =
+        live_slices(problem, config) * slice_clocks + SPARSE_FIT.cell_clocks +
+        SPARSE_FIT.round_clocks * (double)wm_ceil_div(config->mask_words, 32);
+    const double cells = WM_SLICE_WARPS * ceil((double)config->schedule.deal.workers / limits->sms);
+    const double card_us = cells * cell_clocks / SPARSE_FIT.clocks_per_us;
     /* A warp alone has a quarter of an SM, and hides little latency. */
     const double longest = sparsity_of(&config->sides[config->outer])->longest_band *
                            density_of(&config->sides[!config->outer]);
     const double warp_us =
-        longest * fmax(4 * slice_clocks, GUESS.stage_clocks / stage_slices) / GUESS.clocks_per_us;
+        longest * (area / 32 + SPARSE_FIT.stage_clocks / stage_slices) / SPARSE_FIT.clocks_per_us;
     info->compute_us = hypot(card_us, warp_us);
     info->wave_efficiency = card_us / info->compute_us;
     info->tile_efficiency = padding_efficiency(config);
+}
+
+/* If B is the sparse one, the kernel's D is transposed, and only 16-bit fours fill sectors. */
+static double slow_stores_us(const wm_problem *problem, const wm_sparse_config *config) {
+    const int bytes = wm_float_bytes(problem->d.type);
+    if (!config->outer || (bytes == 2 && problem->n % 4 == 0)) return 0;
+    return (double)problem->m * (double)problem->n * bytes / SPARSE_FIT.split_sector_bytes_per_us;
 }
 
 static void time_blocks(const wm_gpu_limits *limits, const wm_gpu_config *launch,
@@ -189,17 +205,21 @@ static void time_blocks(const wm_gpu_limits *limits, const wm_gpu_config *launch
     const wm_tile tile = launch->kernel->tile;
     const wm_sparsity *s = sparsity_of(&config->sides[config->outer]);
     const wm_deal *deal = &config->schedule.deal;
+    const double neighbours =
+        fmin(tile.blocks_per_sm, ceil((double)deal->workers * launch->cluster / limits->sms));
     const double slot_steps = (double)tile.tokens / tile.k,
-                 step_us = wm_step_us(limits, launch, tile.tokens, tile.tokens, tile.blocks_per_sm);
+                 step_us = wm_step_us(limits, launch, tile.tokens, tile.tokens, neighbours);
     const double steps =
         s->slots * slot_steps / (double)wm_max(wm_band_count(s), 1); /* in a tile */
     const double waves = ceil((double)deal->whole_tiles / deal->workers);
     const double block_us = fmax(waves * steps, s->longest_band * slot_steps) * step_us;
     const double all_steps = steps * deal->whole_tiles * launch->cluster;
-    const double bytes =
-        all_steps * (wm_tile_weight_bytes(tile) + (double)wm_tile_x_bytes(tile) / launch->cluster);
-    info->compute_us =
-        fmax(block_us, bytes / GUESS.l2_bytes_per_us) + waves * GUESS.tile_us * launch->cluster;
+    const wm_sparse_side *dense = &config->sides[!config->outer];
+    const double fetched = (double)dense->rows / (double)(dense->tiles * dense->tile_rows);
+    const double bytes = all_steps * (fetched * wm_tile_weight_bytes(tile) +
+                                      (double)wm_tile_x_bytes(tile) / launch->cluster);
+    info->compute_us = fmax(block_us, bytes / SPARSE_FIT.l2_bytes_per_us) +
+                       waves * SPARSE_FIT.tile_us + (launch->cluster - 1) * SPARSE_FIT.cluster_us;
     info->wave_efficiency =
         all_steps * step_us / (limits->sms * tile.blocks_per_sm) / fmax(block_us, step_us);
     info->tile_efficiency = padding_efficiency(config) * s->pieces / (double)wm_max(s->slots, 1);
@@ -264,6 +284,7 @@ static void offer_blocks(const search *s, int row, int cluster) {
                            .shared_bytes = wm_tile_shared_bytes(tile, stages)};
     time_blocks(s->limits, &(wm_gpu_config){&wm_gemm_kernels[row], .cluster = cluster}, &config,
                 &info);
+    info.compute_us = fmax(info.compute_us, slow_stores_us(s->problem, &config));
     offer(s, row, wm_gemm_kernels[row].name, &config, info);
 }
 

@@ -90,10 +90,10 @@ static wm_status queue_slices(const sparse_job *job, int row) {
         .alpha = problem->alpha,
         .bias = wm_floats_of(&problem->bias, job->args->bias),
         .result = result};
+    /* It does not overlap, or its blocks would crowd onto the first SMs to fall idle. */
     const wm_grid grid = {.blocks = params.schedule.deal.workers,
                           .threads = 32 * WM_SLICE_WARPS,
-                          .shared_bytes = WM_SLICE_WARPS * WM_SLICE_WARP_BYTES,
-                          .overlaps = true};
+                          .shared_bytes = WM_SLICE_WARPS * WM_SLICE_WARP_BYTES};
     return wm_gpu_launch(job->gpu, job->gpu->slices[row], grid, &params, job->stream);
 }
 
@@ -130,6 +130,7 @@ static wm_status queue_blocks(const sparse_job *job, const wm_choice *choice) {
     wm_args args = *job->args;
     wm_result result = wm_result_of(&problem, &args);
     wm_gemm_params p = {.schedule = job->config.schedule,
+                        .band_deal = wm_deal_bands(&job->config.schedule),
                         .stages = choice->info.stages,
                         .cluster = choice->info.cluster,
                         .k = (int32_t)problem.k,

@@ -76,14 +76,23 @@ DENSE_TEST(clusters_of_every_kernel, CUDA, ONE_PAIR) {
     check_forced(dense((product){.m = 131, .n = 648, .k = 547}, types), CLUSTERS, COUNT(CLUSTERS));
 }
 
+/* Kernels that promote their sums have no ring of one, which the first two choices ask for. */
+static void check_shallow_rings(product p, const pairing *types) {
+    const bool all_promote = types->precision == WM_PRECISION_SPLIT ||
+                             types->b.flags & (SCALES_1X128 | SCALES_128X128) ||
+                             (is_fp8(types->a.type) && types->precision != WM_PRECISION_FAST);
+    const size_t first = all_promote ? 2 : 0;
+    check_forced(dense(p, types), SHALLOW_RINGS + first, COUNT(SHALLOW_RINGS) - first);
+}
+
 DENSE_TEST(shallow_rings, CUDA, ONE_PAIR) {
     const product p = {.m = 70, .n = 264, .k = INTEGERS_K};
-    check_forced(dense(p, types), SHALLOW_RINGS, COUNT(SHALLOW_RINGS));
+    check_shallow_rings(p, types);
 }
 
 DENSE_TEST(shallow_rings_wrap_between_tiles, CUDA, ONE_PAIR) {
     const product p = {.batch = 281, .m = 3, .n = 24, .k = 291};
-    check_forced(dense(p, types), SHALLOW_RINGS, COUNT(SHALLOW_RINGS));
+    check_shallow_rings(p, types);
 }
 
 DENSE_TEST(unusual_splits, CUDA, ONE_PAIR) {

@@ -92,6 +92,17 @@ SPARSE_TEST(the_whole_formula_on_sparse_reals, ANY_DEVICE | SMALL, FEW_PIECES) {
     check_sparse(sized(p, sizes));
 }
 
+/* The GPU stores these four at a time, and the last band ends at each place in a quad's sixteen. */
+static void a_result_that_runs_along_the_bands(pieces sizes) {
+    for (int extra = 4; extra <= 16; extra += suite.small ? 16 : 4) {
+        product p = {.m = 37, .n = 37, .k = 150, .d = {WM_BF16, ALIGNED}};
+        *(sizes.a ? &p.m : &p.n) = sizes.a + sizes.b + extra;
+        if (sizes.a) p.d.flags |= TRANSPOSED;
+        check_sparse(sparse(p, sizes));
+    }
+}
+TEST_WITH(a_result_that_runs_along_the_bands, blocks, BLOCKS, ANY_DEVICE | SMALL, FEW_PIECES)
+
 SPARSE_TEST(strided_c_and_d, ANY_DEVICE, FEW_PIECES) {
     static const storage views[] = {{WM_F32, ALIGNED, .pad = 32},
                                     {WM_F32, .offset = 4},

@@ -3,8 +3,7 @@
 #define WM_KERNELS_COMMON_PARAMS_H
 
 #include "formats/sparse.h"
-#include "kernels/common/groups.h"
-#include "kernels/common/schedule.h"
+#include "kernels/common/bands.h"
 
 /* An operand in [batch][row][column], from which boxes are copied. Past its edges all is zero. */
 typedef union wm_tensor_map {
@@ -146,7 +145,7 @@ typedef struct wm_gemm_params {
     bool streams_weights;              /* none is read again later */
     bool stores_boxes, stores_by_rows; /* both go through the staging */
     bool has_slow_steps; /* one stage, or a gatherer: the main loop has one branch for both */
-    bool stores_pairs;   /* sparse: D's tokens are adjacent, and two make an aligned word */
+    bool stores_fours;   /* sparse: D's tokens are adjacent, and four make 8 aligned bytes */
     uint32_t tma_bytes;  /* of a stage's weights */
     wm_staged_scales staged;
     wm_scale_decoder decoder;
@@ -163,6 +162,7 @@ typedef struct wm_gemm_params {
     };
     const wm_band *bands; /* sparse: x's, the longest first */
     const int32_t *block_columns;
+    wm_band_deal band_deal;
 } wm_gemm_params;
 
 /* A list's members, dearest tiles first. What the ring and the roles depend on is alike in all. */

@@ -186,7 +186,6 @@ template <int A_ROWS, int B_ROWS> struct Cell {
 template <class C> DEVICE void multiply_slices(const wm_slice_params &p) {
     extern __shared__ __align__(16) uint8_t shared_memory[];
     let_next_kernel_start();
-    wait_for_previous_kernel();
     const wm_tile_place at = wm_place_tile(&p.schedule, blockIdx.x);
     const int warp = warp_index();
     const uint32_t cells[2] = {
@@ -206,7 +205,6 @@ WM_SLICE_CELLS(SLICE_KERNEL)
 
 /* A joint product's pre-pass. Each row of blocks takes an operand. */
 extern "C" __global__ void mask_slices(const __grid_constant__ wm_mask_params p) {
-    let_next_kernel_start();
     wait_for_previous_kernel();
     const uint32_t side = blockIdx.y, i = blockIdx.x * blockDim.x + threadIdx.x;
     if (i < p.bands[side] * p.words)

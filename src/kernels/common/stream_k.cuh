@@ -11,7 +11,9 @@
 #include "kernels/common/params.h"
 #include "kernels/ptx/grid.cuh"
 
-template <int WARPS, int SETS, int SUMS, int SPANS> struct PartialSums {
+template <class T> struct PartialSums {
+    static constexpr int WARPS = T::consumer_warps, SPANS = T::spans;
+    static constexpr int SETS = T::loops * T::strips, SUMS = T::tokens / 2;
     static constexpr int SPAN_SUMS = SUMS / SPANS, SPAN_VECTORS = SETS * SPAN_SUMS / 4;
     /* Members whose loads are in flight together: as many as spare registers hold. */
     static constexpr int AT_ONCE = SPAN_VECTORS <= 4 && WARPS <= 12 ? 4 : 2;
@@ -25,10 +27,13 @@ template <int WARPS, int SETS, int SUMS, int SPANS> struct PartialSums {
     DEVICE uint32_t reduce(Sums &sums, uint32_t live) const {
         const uint32_t finishers = min(team.finishers, __popc(live));
         const uint32_t every_nth = 0x195F >> 4 * (finishers - 1) & 0xF; /* 1111, 0101, 1001, 0001 */
-        const uint32_t mine = team.rank < finishers ? every_nth << team.rank & live : 0;
+        /* A large team has finishers for each warpgroup, so that more SMs share the reading. */
+        const bool spreads = !T::portable && SPANS > 1 && team.finishers >= T::groups * finishers;
+        const uint32_t first = spreads ? warp / 4 * finishers : 0, turn = team.rank - first;
+        const uint32_t mine = turn < finishers ? every_nth << turn & live : 0;
 
         for_each_span(live & ~mine, [&](int span) { hand_on(sums, span); });
-        exchange_flags(finishers);
+        exchange_flags(first, finishers);
         if (SPANS == 4 && team.size == 2) /* a finisher has spans two apart, and room for both */
             for_each_span(mine & 0b11, [&](int span) { collect<2, 1>(sums, span % 2, mine); });
         else
@@ -38,15 +43,15 @@ template <int WARPS, int SETS, int SUMS, int SPANS> struct PartialSums {
 
     /* The lanes leave the spin together. Otherwise ptxas takes the whole kernel for divergent, and
      * moves the main loop's addresses out of uniform registers. */
-    DEVICE void exchange_flags(uint32_t finishers) const {
-        const uint32_t other = lane_index();
+    DEVICE void exchange_flags(uint32_t first, uint32_t finishers) const {
+        const uint32_t other = lane_index(), turn = team.rank - first;
         __syncwarp();
-        if (other != team.rank && other < finishers) store_release(flag(team.rank, other), p.nonce);
-        if (team.rank >= finishers) return;
+        if (other != turn && other < finishers) store_release(flag(team.rank, other), p.nonce);
+        if (turn >= finishers) return;
         const bool watches = other != team.rank && other < team.size;
-        while (__any_sync(ALL_LANES, watches && load_acquire(flag(other, team.rank)) != p.nonce)) {
+        while (__any_sync(ALL_LANES, watches && load_acquire(flag(other, turn)) != p.nonce)) {
         }
-        if (watches) *flag(other, team.rank) = 0;
+        if (watches) *flag(other, turn) = 0;
         __syncwarp();
     }
 
@@ -61,8 +66,8 @@ template <int WARPS, int SETS, int SUMS, int SPANS> struct PartialSums {
                warp;
     }
 
-    DEVICE uint64_t *flag(uint32_t writer, uint32_t reader) const {
-        return p.partial_flags + slot(writer) * WM_MAX_SPANS + reader;
+    DEVICE uint64_t *flag(uint32_t writer, uint32_t finisher) const {
+        return p.partial_flags + slot(writer) * WM_MAX_SPANS + finisher;
     }
 
     DEVICE float4 *vectors(uint32_t member, int span) const {

@@ -13,7 +13,6 @@ template <class T, template <class> class Loop, class BoxStores> struct Consumer
     /* W is T, or T narrowed. */
     template <class W>
     DEVICE void compute(const wm_gemm_params &p, const wm_segment &segment, const Place &place) {
-        using Team = PartialSums<W::consumer_warps, W::loops * W::strips, W::tokens / 2, W::spans>;
         Loop<W> main_loop(p, ring, warp);
         typename W::Sums sums = {};
         pin(sums);
@@ -27,8 +26,8 @@ template <class T, template <class> class Loop, class BoxStores> struct Consumer
 
         uint32_t spans = T::ragged ? (1u << W::spans) - 1 : live_spans<T>(place);
         if (!T::ragged && !T::sparse && segment.end - segment.begin < p.schedule.deal.steps)
-            spans = Team{p, wm_team_of(&p.schedule, worker_index(p), segment.tile), warp}.reduce(
-                sums, spans);
+            spans = PartialSums<W>{p, wm_team_of(&p.schedule, worker_index(p), segment.tile), warp}
+                        .reduce(sums, spans);
         if (spans) epilogue.finish(sums, spans);
     }
 

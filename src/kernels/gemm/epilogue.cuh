@@ -200,10 +200,8 @@ template <class T, class BoxStores> struct Epilogue {
             round<WM_F16>(pairs, values);
         else
             round<WM_BF16>(pairs, values);
-        if (T::sparse && p.stores_pairs)
-            return each_place(d, spans, first_column, [&](int strip, int i, void *at, bool exists) {
-                if (i % 2 == 0) store_if<4>(exists, at, pairs[strip][i / 2]);
-            });
+        if constexpr (T::sparse)
+            if (p.stores_fours) return store_fours(pairs, spans, first_column);
         if (T::can_store_rows && p.stores_by_rows)
             return store_rows(stage(pairs, half), spans, first_column);
         if (p.stores_boxes) { /* which would overrun a ragged tile's last token */
@@ -215,6 +213,23 @@ template <class T, class BoxStores> struct Epilogue {
         }
         each_place(d, spans, first_column, [&](int strip, int i, void *at, bool exists) {
             store_if<2>(exists, at, pairs[strip][i / 2] >> i % 2 * 16);
+        });
+    }
+
+    /* For a D whose tokens are adjacent. Neighbouring lanes swap a pair, so that a quad writes 16
+     * tokens at once: L2 takes half a sector several times as slowly as a whole one. */
+    DEVICE void store_fours(const Pairs &pairs, uint32_t spans, uint32_t first_column) const {
+        const bool is_odd = lane_index() % 2;
+        void *earlier[T::strips] = {};
+        bool earlier_exists[T::strips] = {};
+        each_place(p.result.d, spans, first_column, [&](int strip, int i, void *at, bool exists) {
+            if (i % 4 == 0) earlier[strip] = at, earlier_exists[strip] = exists;
+            if (i % 4 != 2) return;
+            const uint32_t first = pairs[strip][i / 4 * 2], second = pairs[strip][i / 4 * 2 + 1];
+            const uint32_t swapped = __shfl_xor_sync(ALL_LANES, is_odd ? first : second, 1);
+            store_if(is_odd ? exists : earlier_exists[strip],
+                     is_odd ? static_cast<char *>(at) - 4 : earlier[strip],
+                     is_odd ? swapped : first, is_odd ? second : swapped);
         });
     }
 

@@ -112,14 +112,15 @@ template <class T> struct BlockScaleGatherer {
                     wm_stored_scale_row(&s, min(first + THREADS * i + gatherer_index<T>(), last));
         }
 
-        DEVICE void gather(uint32_t to, const wm_scales &s, uint32_t batch, uint32_t block) const {
+        template <class Visit>
+        DEVICE void each(int first_row, const wm_scales &s, uint32_t batch, uint32_t block,
+                         Visit visit) const {
             const uint8_t *first = s.data ? s.data + batch * s.batch_stride + block * s.float_stride
                                           : reinterpret_cast<const uint8_t *>(&NO_SCALE);
 #pragma unroll
             for (int i = 0; i < COUNT; i++)
                 if (ROWS % THREADS == 0 || THREADS * i + gatherer_index<T>() < ROWS)
-                    copy_async<4>(to + 4 * (THREADS * i + gatherer_index<T>()),
-                                  first + stored[i] * s.tile_stride, 4);
+                    visit(first_row + THREADS * i, first + stored[i] * s.tile_stride);
         }
     };
 
@@ -134,11 +135,15 @@ template <class T> struct BlockScaleGatherer {
                                      {p.weights[1].scales, place.first_row(1), p.result.n - 1u}},
           tokens(p.x_scales, place.first_token, place.first_token + place.tokens - 1) {}
 
-    DEVICE void gather(uint32_t stage, uint32_t step) const {
-        const uint32_t to = stage + T::scales_at;
+    /* Calls visit(index, address) for this thread's scales. The index is the first thread's. */
+    template <class Visit> DEVICE void for_each_scale(uint32_t step, Visit visit) const {
 #pragma unroll
         for (int half = 0; half < 2; half++)
-            halves[half].gather(to + 4 * half * T::half_rows, p.weights[half].scales, batch, step);
-        tokens.gather(to + 4 * T::rows, p.x_scales, batch, step);
+            halves[half].each(half * T::half_rows, p.weights[half].scales, batch, step, visit);
+        if (T::scales_tokens) tokens.each(T::rows, p.x_scales, batch, step, visit);
+    }
+
+    static DEVICE uint32_t staged(uint32_t stage, int index) {
+        return stage + T::scales_at + 4 * (index + gatherer_index<T>());
     }
 };

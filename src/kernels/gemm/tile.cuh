@@ -19,6 +19,7 @@ struct Tile {
     static constexpr bool solo = FORM & WM_SOLO, can_permute = wm_tile_can_permute(shape);
     static constexpr bool grouped = FORM & WM_GROUPED, listed = FORM & WM_LISTED;
     static constexpr bool ragged = FORM & WM_RAGGED, scaled = FORM & WM_SCALED;
+    static constexpr bool scales_tokens = scaled && MATH == WM_MATH_fp8;
     static constexpr bool skewed = FORM & WM_SKEWED, sparse = FORM & WM_SPARSE;
     static constexpr bool must_transpose_weights = wm_tile_must_transpose_weights(shape);
     static constexpr bool can_store_rows = wm_tile_can_store_rows(shape);
@@ -64,7 +65,7 @@ struct Tile {
     static_assert(fp4 || slabs == (MATH == WM_MATH_16bit_fp8 ? 2 : 1), "weights are a slab wide");
     static_assert(!sparse || (can_transpose_weights && K == WM_BLOCK_SLAB));
     static_assert(!portable || wm_tile_most_stages(shape, WM_MAX_PORTABLE_SHARED_BYTES) >= 2);
-    static_assert(!scaled || (promotes && K == WM_FP8_BLOCK));
+    static_assert(!scaled || K == WM_FP8_BLOCK);
 };
 
 /* A ragged tile's first spans, in the whole tile's shared memory. */

@@ -89,6 +89,10 @@ typedef struct wm_tile {
 
 WM_GEOMETRY bool wm_tile_is_fp4(wm_tile t) { return t.math < WM_MATH_16bit; }
 
+WM_GEOMETRY bool wm_tile_has_fp8_weights(wm_tile t) {
+    return t.math == WM_MATH_16bit_fp8 || t.math == WM_MATH_fp8;
+}
+
 WM_GEOMETRY bool wm_tile_is_portable(wm_tile t) { return t.form & WM_PORTABLE; }
 WM_GEOMETRY bool wm_tile_has_producer(wm_tile t) { return !(t.form & (WM_SOLO | WM_PORTABLE)); }
 
@@ -100,7 +104,7 @@ WM_GEOMETRY int wm_tile_slabs(wm_tile t) { return t.k * wm_tile_x_value_bytes(t)
 
 /* Whether each step's sums leave the tensor cores, to be added in true FP32. */
 WM_GEOMETRY bool wm_tile_promotes(wm_tile t) {
-    return t.math == WM_MATH_16bit_fp8 || t.math == WM_MATH_split ||
+    return t.form & WM_SCALED || t.math == WM_MATH_split ||
            (t.math == WM_MATH_fp8 && !(t.form & WM_FAST));
 }
 
@@ -134,7 +138,9 @@ WM_GEOMETRY int wm_tile_register_pool(wm_tile t) {
 WM_GEOMETRY int wm_tile_consumer_registers(wm_tile t) {
     const int share = wm_tile_register_pool(t) / (t.groups + 1);
     if (!wm_tile_has_producer(t) || t.groups == 1) return share < 255 ? share : 255;
-    const int kept = (t.form & WM_RAGGED || wm_tile_promotes(t)) && t.tokens > 128 ? 40 : 48;
+    const bool is_crowded =
+        wm_tile_promotes(t) ? t.tokens >= 128 : t.form & WM_RAGGED && t.tokens > 128;
+    const int kept = is_crowded ? 40 : 48;
     return (wm_tile_register_pool(t) - kept) / t.groups / 8 * 8;
 }
 
@@ -155,7 +161,7 @@ WM_GEOMETRY int wm_tile_spans(wm_tile t) {
 WM_GEOMETRY int wm_tile_span_tokens(wm_tile t) { return t.tokens / wm_tile_spans(t); }
 
 /* x arrives in at least two boxes, so that the blocks of a cluster can each fetch half. A ragged
- * tile leaves out the spans that have no tokens. */
+ * tile has one for each span. */
 WM_GEOMETRY int wm_tile_box_tokens(wm_tile t) {
     return t.form & WM_RAGGED     ? wm_tile_span_tokens(t)
            : wm_tile_slabs(t) > 1 ? t.tokens

@@ -25,23 +25,26 @@ template <class T> DEVICE uint32_t weight_column(const wm_gemm_params &p, uint32
     return (T::wide ? step >> p.x_has_tails : step) * T::k;
 }
 
-/* Calls visit(first column, offset among a half's weights) for each length of K that a step takes.
- */
-template <class T, class Visit>
-DEVICE void for_each_weight_column(const wm_gemm_params &p, uint32_t step, Visit visit) {
-    if constexpr (T::sparse) {
-        constexpr int BLOCKS = T::k / T::box_depth, STEPS = T::tokens / T::box_depth;
-        uint32_t columns[BLOCKS];
+/* Where each length of K that a step takes begins. Only sparse blocks make more than one. */
+template <class T> struct WeightColumns {
+    static constexpr int COUNT = T::k / T::box_depth;
+    uint32_t first[COUNT];
+
+    DEVICE WeightColumns(const wm_gemm_params &p, uint32_t step) {
+        constexpr int STEPS = T::sparse ? T::tokens / T::box_depth : 1; /* in a block */
 #pragma unroll
-        for (int i = 0; i < BLOCKS; i++)
-            columns[i] =
-                p.block_columns[step / STEPS * BLOCKS + i] * T::tokens + step % STEPS * T::k;
-#pragma unroll
-        for (int i = 0; i < BLOCKS; i++) visit(columns[i], i * T::box_depth * WM_SLAB_BYTES);
-    } else {
-        visit(weight_column<T>(p, step), 0);
+        for (int i = 0; i < COUNT; i++)
+            first[i] = T::sparse ? p.block_columns[step / STEPS * COUNT + i] * T::tokens +
+                                       step % STEPS * T::k
+                                 : weight_column<T>(p, step);
     }
-}
+
+    /* Calls visit(first column, offset among a half's weights). */
+    template <class Visit> DEVICE void each(Visit visit) const {
+#pragma unroll
+        for (int i = 0; i < COUNT; i++) visit(first[i], i * T::box_depth * WM_SLAB_BYTES);
+    }
+};
 
 /* Rows past n repeat the last, and are never stored. */
 DEVICE uint32_t weight_row(const wm_gemm_params &p, uint32_t row) {
@@ -111,14 +114,12 @@ template <class T, class Work> DEVICE void for_each_listed(const wm_list_params 
     }
 }
 
-/* A band's steps are numbered through all of x. Bands take the place of the schedule's columns, so
- * that they sweep a panel of the weights from the longest to the shortest. */
+/* A band's steps are numbered through all of x. Bands take the place of the schedule's columns. */
 template <class T, class Work> DEVICE void for_each_band(const wm_gemm_params &p, Work work) {
     const wm_schedule &s = p.schedule;
     wait_for_previous_kernel();
-    for (uint32_t wave = 0;; wave++) {
-        const uint32_t tile = wm_dealt_tile(worker_index(p), s.deal.workers, wave);
-        if (tile >= s.deal.whole_tiles) return;
+    for (uint32_t wave = 0, tile; wave < p.band_deal.waves; wave++) {
+        if (!wm_dealt_band_tile(&p.band_deal, &s, worker_index(p), wave, &tile)) continue;
         const wm_tile_place at = wm_place_tile(&s, tile);
         const wm_band band = p.bands[at.column_tile];
         const uint32_t first_token = band.number * T::tokens;

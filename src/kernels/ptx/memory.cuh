@@ -91,6 +91,12 @@ DEVICE void store_if(bool stores, void *to, const uint32_t (&words)[4]) {
         "r"(words[0]), "r"(words[1]), "r"(words[2]), "r"(words[3]), "r"(uint32_t{stores}));
 }
 
+DEVICE void store_if(bool stores, void *to, uint32_t low, uint32_t high) {
+    asm volatile(
+        "{ .reg .pred p; setp.ne.u32 p, %3, 0; @p st.global.v2.u32 [%0], {%1, %2}; }" ::"l"(to),
+        "r"(low), "r"(high), "r"(uint32_t{stores}));
+}
+
 template <int BYTES> DEVICE void store_if(bool stores, void *to, uint32_t bits) {
     if constexpr (BYTES == 2)
         asm volatile("{ .reg .pred p; setp.ne.u32 p, %2, 0; @p st.global.u16 [%0], %1; }" ::"l"(to),

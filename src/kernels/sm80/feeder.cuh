@@ -84,7 +84,7 @@ template <class T, class Op, int LOOP> struct Feeder {
             if (p.code_access == WM_BY_BYTES)
                 return gatherer.template gather<WM_BY_BYTES>(stage, step);
         }
-        for_each_weight_column<T>(p, step, [&](uint32_t column, uint32_t offset) {
+        WeightColumns<T>(p, step).each([&](uint32_t column, uint32_t offset) {
 #pragma unroll
             for (int half = 0; half < 2; half++)
                 halves[half].copy(stage + T::weights_at + half * T::weight_bytes / 2 + offset,
@@ -94,7 +94,11 @@ template <class T, class Op, int LOOP> struct Feeder {
 
     DEVICE void copy_scales(uint32_t stage) const {
         if constexpr (T::scaled) {
-            if (has_gatherer<T>(p)) BlockScaleGatherer<T>(p, place).gather(stage, step);
+            if (!has_gatherer<T>(p)) return;
+            const BlockScaleGatherer<T> scales(p, place);
+            scales.for_each_scale(step, [&](int index, const uint8_t *from) {
+                copy_async<4>(scales.staged(stage, index), from, 4);
+            });
         } else if constexpr (T::fp4) {
             static_assert(T::threads >= T::half_rows * T::slabs);
             if (scale_row() >= T::half_rows) return;

@@ -78,10 +78,7 @@ template <class T> struct MainLoop {
                     multiply_stage<Mma<WM_BF16>, false>(step_sums, strips, stage, [] {});
                 else
                     multiply_stage<Op, false>(step_sums, strips, stage, [] {});
-#pragma unroll
-                for (int strip = 0; strip < T::strips; strip++)
-                    promote<T>(p, sums[strip], step_sums[strip], stage.address,
-                               row + strip * WM_STRIP_COLUMNS, 0);
+                promote(sums, step_sums, stage.address);
             } else {
                 multiply_stage<Op, PERMUTES>(sums + LOOP * T::strips, strips, stage,
                                              [&] { feeder.refill(); });
@@ -89,8 +86,17 @@ template <class T> struct MainLoop {
         }
     }
 
-    /* `meanwhile` comes after the first word, so that the tensor cores have work while it runs.
-     * Each turn goes through all the sums; with both turns of a sum together, ptxas spills. */
+    DEVICE void promote(StripSums *sums, StripSums *step_sums, uint32_t stage) const {
+        either<false, T::scaled>(has_gatherer<T>(p), [&](auto scales) {
+#pragma unroll
+            for (int strip = 0; strip < T::strips; strip++)
+                Promoter<T, T::tokens, scales.value>(stage, row + strip * WM_STRIP_COLUMNS, 0)
+                    .add(sums[strip], step_sums[strip]);
+        });
+    }
+
+    /* `meanwhile` comes after the first word, so that the tensor cores have work while it runs. For
+     * FP4 it comes sooner, or ptxas spills. So it does with both turns of a sum together. */
     template <class Op, bool PERMUTES, class Strips, class Meanwhile>
     DEVICE void multiply_stage(StripSums *sums, Strips &strips, Stage stage,
                                Meanwhile meanwhile) const {
@@ -100,6 +106,7 @@ template <class T> struct MainLoop {
 #pragma unroll
             for (int strip = 0; strip < T::strips; strip++)
                 strips[strip].read(p, weights[strip], stage, word);
+            if (word == 0 && T::fp4) meanwhile();
             XFragments x;
 #pragma unroll
             for (int i = 0; i < 2 * EIGHTS; i++) {
@@ -110,7 +117,7 @@ template <class T> struct MainLoop {
                     multiply_fragments<T, Op>(&sums[strip][4 * eight], weights[strip][turn],
                                               &x[eight][2 * turn]);
             }
-            if (word == 0) meanwhile();
+            if (word == 0 && !T::fp4) meanwhile();
         }
     }
 

@@ -1,5 +1,9 @@
 /* The parts of a stage, and how each is fetched. A loader is made for one main loop, and
- * fills its part of an empty stage once for each step. */
+ * fills its part of an empty stage once for each step.
+ *
+ * TMA takes several times as long to fill a box with zeros as to fetch it. So boxes wholly past the
+ * last token are left out, and those past the last row if x is sparse, when there may be few rows.
+ * Their sums are never stored. */
 #pragma once
 
 #include "kernels/gemm/gather.cuh"
@@ -18,7 +22,11 @@ template <class T> struct ActivationLoader {
 
     DEVICE ActivationLoader(const wm_gemm_params &p, const Place &place, int)
         : p(p), batch(p.x_is_shared ? 0 : place.batch), first_token(place.first_token),
-          boxes(((T::ragged ? place.tokens : T::tokens) - 1) / T::box_tokens + 1) {}
+          boxes((tokens_to_load(place) - 1) / T::box_tokens + 1) {}
+
+    DEVICE int tokens_to_load(const Place &place) const {
+        return T::can_transpose_x && p.x_transposed ? T::tokens : min(place.tokens, T::tokens);
+    }
 
     DEVICE uint32_t barrier(const typename T::Stages &ring) const {
         return T::can_permute && p.permutes_x ? ring.landed() : ring.x();
@@ -62,42 +70,60 @@ template <class T> struct WeightLoader {
 
     static DEVICE uint32_t barrier(const typename T::Stages &ring) { return ring.weights(); }
 
-    /* Calls visit(offset in the stage, map, column, row, batch) for each of a step's boxes. */
-    template <class Visit> DEVICE void for_each_box(uint32_t step, Visit visit) const {
-        for_each_weight_column<T>(p, step, [&](uint32_t column, uint32_t offset) {
-            for_each_box_at(column, offset, visit);
-        });
+    /* A half is one box high, but transposed weights come a slab of rows at a time. */
+    static constexpr int SLABS = T::can_transpose_weights ? T::half_rows / WM_SLAB : 1;
+    DEVICE bool is_transposed() const { return T::can_transpose_weights && p.weights_transposed; }
+    DEVICE bool exists(int half, int slab) const {
+        return !T::sparse || place.first_row(half) + slab * WM_SLAB < uint32_t(p.result.n);
     }
 
-    template <class Visit>
-    DEVICE void for_each_box_at(uint32_t column, uint32_t offset, Visit visit) const {
-        const uint32_t word = column / WM_SLAB >> p.decoder.long_blocks & ~p.staged.word_mask;
+    DEVICE uint32_t stage_bytes() const {
+        if (!T::sparse) return p.tma_bytes;
+        uint32_t slabs = 0;
 #pragma unroll
-        for (int half = 0; half < 2; half++) {
-            const int side = T::side(loop, half);
-            const wm_weights &w = p.weights[side];
-            const uint32_t row = place.first_row(half);
-            const uint32_t at = T::weights_at + half * T::weight_bytes / 2 + offset;
-            const uint32_t batch = w.batch_stride ? place.batch : 0;
-            if (T::can_transpose_weights && p.weights_transposed) {
+        for (int i = 0; i < 2 * SLABS; i++) slabs += exists(i / SLABS, i % SLABS * is_transposed());
+        return p.tma_bytes / (2 * SLABS) * slabs;
+    }
+
+    /* Calls visit(offset in the stage, map, column, row, batch) for each of a step's boxes. */
+    template <class Visit> DEVICE void for_each_box(uint32_t step, Visit visit) const {
+        const WeightColumns<T> columns(p, step);
 #pragma unroll
-                for (int r = 0; r < T::half_rows; r += WM_SLAB)
-                    visit(at + r * WM_SLAB_BYTES, &p.weight_maps[side], row + r, column, batch);
-            } else {
-                visit(at, &p.weight_maps[side], T::fp4 ? column / 2 : column, row, batch);
-            }
-            if (T::fp4 && p.scale_access == WM_BY_BOXES) /* in elements of 8 bytes */
-                visit(T::scales_at + half * T::half_scale_bytes, &p.scale_maps[side],
-                      word * w.scales.block_stride / 2,
-                      (w.scales.first_row + row * w.scales.row_step) >> w.scales.tile_shift,
-                      w.scales.batch_stride ? place.batch : 0);
+        for (int i = 0; i < 2 * SLABS; i++) {
+            const int half = i / SLABS, slab = i % SLABS, side = T::side(loop, half);
+            if (slab > 0 && !is_transposed()) continue;
+            if (!exists(half, slab)) break;
+            const uint32_t row = place.first_row(half) + slab * WM_SLAB;
+            const uint32_t batch = p.weights[side].batch_stride ? place.batch : 0;
+            const uint32_t at =
+                T::weights_at + half * T::weight_bytes / 2 + slab * WM_SLAB * WM_SLAB_BYTES;
+            columns.each([&](uint32_t column, uint32_t offset) {
+                if (T::must_transpose_weights || is_transposed())
+                    visit(at + offset, &p.weight_maps[side], row, column, batch);
+                else
+                    visit(at, &p.weight_maps[side], T::fp4 ? column / 2 : column, row, batch);
+            });
+            if (T::fp4 && p.scale_access == WM_BY_BOXES)
+                visit_scales(half, row, columns.first[0], visit);
         }
+    }
+
+    /* Their map counts elements of 8 bytes. */
+    template <class Visit>
+    DEVICE void visit_scales(int half, uint32_t row, uint32_t column, Visit visit) const {
+        const int side = T::side(loop, half);
+        const wm_scales &scales = p.weights[side].scales;
+        const uint32_t word = column / WM_SLAB >> p.decoder.long_blocks & ~p.staged.word_mask;
+        visit(T::scales_at + half * T::half_scale_bytes, &p.scale_maps[side],
+              word * scales.block_stride / 2,
+              (scales.first_row + row * scales.row_step) >> scales.tile_shift,
+              scales.batch_stride ? place.batch : 0);
     }
 
     DEVICE void fill(const typename T::Stages &ring, uint32_t step) const {
         const uint64_t policy = cache_policy(place.streams_weights);
         fence_async_proxy(); /* the consumers read the last weights with ordinary loads */
-        mbarrier_arrive_expecting(ring.weights(), p.tma_bytes);
+        mbarrier_arrive_expecting(ring.weights(), stage_bytes());
         for_each_box(step, [&](uint32_t offset, const void *map, int column, int row, int batch) {
             tma_load(ring.stage() + offset, map, column, row, batch, ring.weights(), policy);
         });
@@ -131,7 +157,8 @@ template <class T, class Part> struct PartLoader : Gatherer<T, Part> {
     }
 };
 
-/* A warp's work. */
+/* A warp's work. The scales pass through registers, since cp.async would take a turn of shared
+ * memory for each, from wgmma. */
 template <class T> struct BlockScaleLoader : BlockScaleGatherer<T> {
     static constexpr bool paced = false, reads_weights = false;
 
@@ -139,7 +166,13 @@ template <class T> struct BlockScaleLoader : BlockScaleGatherer<T> {
         : BlockScaleGatherer<T>(p, place) {}
 
     DEVICE void fill(const typename T::Stages &ring, uint32_t step) const {
-        this->gather(ring.stage(), step);
-        mbarrier_arrive_after_copies(ring.weights());
+        uint32_t scales[(T::rows + T::tokens + 31) / 32];
+        this->for_each_scale(step, [&](int index, const uint8_t *from) {
+            scales[index / 32] = __ldca(reinterpret_cast<const uint32_t *>(from));
+        });
+        this->for_each_scale(step, [&](int index, const uint8_t *) {
+            store_shared(this->staged(ring.stage(), index), scales[index / 32]);
+        });
+        mbarrier_arrive(ring.weights());
     }
 };

@@ -1,7 +1,8 @@
 /* The main loop for sums that are promoted after each step.
  *
- * The tokens go in chunks, from two sets of sums: one is added while the tensor cores fill the
- * other. Between steps a warpgroup has nothing in flight, and the others keep them busy. */
+ * While a warpgroup adds, it has nothing in flight, and the others keep the tensor cores busy. They
+ * can only if that gap is short. So whatever can be is done under the wgmmas, such as waiting for
+ * the next stage, and that stage's weights load during the adds. This takes a ring of two. */
 #pragma once
 
 #include "kernels/gemm/promote.cuh"
@@ -9,9 +10,8 @@
 
 template <class T> struct PromotingLoop {
     static constexpr int WORDS = 2 * T::slabs;
-    /* Weights that are widened to 16 bits are slower in narrow wgmmas. */
-    static constexpr int CHUNKS = T::math == WM_MATH_16bit_fp8 ? 1 : (T::tokens + 63) / 64,
-                         CHUNK_TOKENS = T::tokens / CHUNKS;
+    /* Registers hold a step's sums for 128 tokens, so wider tiles go in two chunks. */
+    static constexpr int CHUNKS = T::tokens > 128 ? 2 : 1, CHUNK_TOKENS = T::tokens / CHUNKS;
     using StepSums = float[CHUNK_TOKENS / 2];
     static_assert(T::strips == 1 && T::loops == 1);
 
@@ -25,52 +25,67 @@ template <class T> struct PromotingLoop {
 
     DEVICE void multiply(typename T::Sums &sums, const wm_segment &segment, const Place &place) {
         with_mma<T>(p, [&](auto op) {
-            Strip<T, decltype(op)> strip;
-            strip.start(p, place, 0, row);
-#pragma unroll 1
-            for (uint32_t step = segment.begin; step < segment.end; step++, ring.advance()) {
-                ring.wait_until_full();
-                if (T::math == WM_MATH_split && step % 2)
-                    multiply_stage<Mma<WM_BF16>>(sums[0], strip);
-                else
-                    multiply_stage<decltype(op)>(sums[0], strip);
-                release.own_reads(ring.empty());
-                release(ring.empty());
-            }
+            either<false, T::scaled>(has_gatherer<T>(p), [&](auto scales) {
+                run<decltype(op), scales.value>(sums[0], segment, place);
+            });
         });
     }
 
-    template <class Op, class Weights>
-    DEVICE void multiply_stage(float *sums, const Weights &strip) const {
-        Fragments fragments[WORDS];
+    template <class Op, bool SCALES>
+    DEVICE void run(float *sums, const wm_segment &segment, const Place &place) {
+        Strip<T, Op> strip;
+        Fragments weights[WORDS];
+        strip.start(p, place, 0, row);
+        ring.wait_until_full();
+        read(weights, strip);
+#pragma unroll 1
+        for (uint32_t step = segment.begin; step < segment.end; step++) {
+            const bool goes_on = step + 1 < segment.end;
+            if (T::math == WM_MATH_split && step % 2)
+                multiply_stage<Mma<WM_BF16>, SCALES>(sums, weights, strip, goes_on);
+            else
+                multiply_stage<Op, SCALES>(sums, weights, strip, goes_on);
+        }
+    }
+
+    template <class Weights>
+    DEVICE void read(Fragments (&weights)[WORDS], const Weights &strip) const {
 #pragma unroll
         for (int word = 0; word < WORDS; word++)
-            strip.read(p, fragments[word], {ring.stage(), 0}, word);
-        pin(fragments);
-        StepSums step_sums[2] = {};
-        issue<Op>(step_sums[0], fragments, 0);
+            strip.read(p, weights[word], {ring.stage(), 0}, word);
+    }
+
+    /* Takes this stage's weights, and if the loop goes on leaves the next one's. */
+    template <class Op, bool SCALES, class Weights>
+    DEVICE void multiply_stage(float *sums, Fragments (&weights)[WORDS], const Weights &strip,
+                               bool goes_on) {
+        const uint32_t stage = ring.stage(), empty = ring.empty();
+        StepSums step_sums = {};
+        pin(weights);
 #pragma unroll
         for (int chunk = 0; chunk < CHUNKS; chunk++) {
-            if (chunk + 1 < CHUNKS) {
-                issue<Op>(step_sums[(chunk + 1) % 2], fragments, chunk + 1);
-                wgmma_wait<1>();
-            } else {
-                wgmma_wait<0>();
-            }
-            promote<T>(p, sums, step_sums[chunk % 2], ring.stage(), row, chunk * CHUNK_TOKENS);
+            const bool is_last = chunk == CHUNKS - 1;
+            issue<Op>(step_sums, weights, stage + chunk * CHUNK_TOKENS * WM_SLAB_BYTES);
+            const Promoter<T, CHUNK_TOKENS, SCALES> promoter(stage, row, chunk * CHUNK_TOKENS);
+            if (is_last) release.own_reads(empty), ring.advance();
+            if (is_last && goes_on) ring.wait_until_full();
+            wgmma_wait<0>();
+            if (is_last) release(empty);
+            if (is_last && goes_on) read(weights, strip);
+            promoter.add(sums, step_sums);
         }
     }
 
     template <class Op>
-    DEVICE void issue(StepSums &step_sums, const Fragments (&fragments)[WORDS], int chunk) const {
-        const uint64_t x =
-            wgmma_descriptor(ring.stage(), false) + chunk * CHUNK_TOKENS * WM_SLAB_BYTES / 16;
+    static DEVICE void issue(StepSums &step_sums, const Fragments (&weights)[WORDS],
+                             uint32_t tokens_at) {
+        const uint64_t x = wgmma_descriptor(tokens_at, false);
         pin(step_sums);
         wgmma_fence();
-        wgmma<Op, false>(step_sums, fragments[0][0], x);
+        wgmma<Op, false>(step_sums, weights[0][0], x);
 #pragma unroll
         for (int i = 1; i < 2 * WORDS; i++)
-            wgmma<Op>(step_sums, fragments[i / 2][i % 2], x + x_offset<T, Op>(i));
+            wgmma<Op>(step_sums, weights[i / 2][i % 2], x + x_offset<T, Op>(i));
         wgmma_commit();
     }
 };

@@ -12,7 +12,7 @@ static const struct {
     // clang-format off
     [SLICES] = {4, {{WM_F32, 8, 0}, {WM_F32, 0, 32}, {WM_F32, 64, 0}, {WM_F32, 0, 8},
                     {WM_F32, 32, 0}, {WM_F32, 0, 64}}},
-    [JOINT_SLICES] = {3, {{WM_F32, 64, 32}, {WM_F32, 8, 32}, {WM_F32, 32, 8}, {WM_F32, 8, 8},
+    [JOINT_SLICES] = {4, {{WM_F32, 64, 32}, {WM_F32, 8, 32}, {WM_F32, 32, 8}, {WM_F32, 8, 8},
                           {WM_F32, 8, 64}, {WM_F32, 32, 32}, {WM_F32, 32, 64}, {WM_F32, 64, 8},
                           {WM_F32, 64, 64}}},
     [BLOCKS] = {6, {{WM_F16, 16, 0}, {WM_BF16, 0, 32}, {WM_BF16, 64, 0}, {WM_F16, 0, 128},

@@ -46,6 +46,10 @@ DEVICE void store_if(bool stores, void *to, const uint32_t (&words)[4]) {
     if (stores) *aligned(static_cast<uint4 *>(to)) = bits_as<uint4>(words);
 }
 
+DEVICE void store_if(bool stores, void *to, uint32_t low, uint32_t high) {
+    if (stores) *aligned(static_cast<uint64_t *>(to)) = uint64_t{high} << 32 | low;
+}
+
 template <int BYTES> DEVICE void store_if(bool stores, void *to, uint32_t bits) {
     if (stores) *aligned(static_cast<Word<BYTES> *>(to)) = bits;
 }
