@@ -190,7 +190,7 @@ static wm_status choose_family(wm_gpu *gpu) {
                        gpu->info.index, gpu->info.name, major, minor);
     snprintf(gpu->info.architecture, sizeof gpu->info.architecture, "%s", family);
     /* Estimates, which only rank this family's tiles. */
-    gpu->limits.mma_clocks = major == 8 && minor == 0 ? 1 : major == 9 || major == 10 ? 0.75 : 2;
+    gpu->limits.mma_clocks = major == 8 && minor == 0 ? 1 : major == 9 || major == 10 ? 0.375 : 2;
     return WM_OK;
 }
 

@@ -1,9 +1,9 @@
 /* A launch takes the time of its busiest block, of the card's power budget or of DRAM, whichever is
  * longest, and what comes before and after the main loops.
  *
- * The constants are a least-squares fit to `warpmul-bench --tune --no-save` on an H100 SXM; those
- * for ragged tiles, two-pass, wide and promoting kernels are estimates from a few shapes. The SM
- * count and DRAM's bandwidth are the device's own. */
+ * The constants are fitted to sweeps by `warpmul-bench` on an H100 SXM; those for ragged tiles,
+ * two-pass and wide kernels are estimates from a few shapes. The SM count and DRAM's bandwidth are
+ * the device's own. */
 #include "cuda/cost.h"
 
 #include <math.h>
@@ -19,12 +19,16 @@ static const struct {
 
     /* The same for dense weights, and the share of the ordinary cores' peak that FP32 reaches. */
     double load, load_per_tensor, widen, promote_per_tensor, fp32_share;
+    double token_scales, token_scales_per_token; /* clocks in a step, for block-scaled x */
 
     /* Clocks of the whole card's power budget, for each tensor clock, wgmma and byte of x in it. */
     double power_tensor, power_decode, power_natural, power_x;
     double power_dense_tensor, power_dense_byte;
 
-    double dram_share; /* of its peak */
+    double dram_share;   /* of its peak */
+    double reread_share; /* of weights that leave L2 before every token tile has had them */
+    double
+        dense_fetch_us; /* a step's share of DRAM's latency, if no other block fetches it first */
     double sm_bytes_per_us, dense_sm_bytes_per_us, unshared_bytes_per_us, cached_x_bytes;
 
     double launch_us, early_start_us, prepare_us, prepared_bytes_per_us, gate_us;
@@ -35,61 +39,72 @@ static const struct {
 } FIT = {
     .clocks_per_us = 1650,
     .tensor_gap = 0.869,
-    .decode = 23.6,
-    .decode_per_tensor = 0.587,
-    .natural = 18.1,
+    .decode = 24.6,
+    .decode_per_tensor = 0.605,
+    .natural = 19.4,
     .wide = 5,
-    .lone_pair = 4.71,
+    .lone_pair = 4.6,
     .per_step = 12.6,
     .permute = 0.818,
-    .load = 33.3,
-    .load_per_tensor = 0.581,
-    .widen = 13.8,
-    .promote_per_tensor = 0.1,
+    .load = 13.7,
+    .load_per_tensor = 0.911,
+    .widen = 9.16,
+    .promote_per_tensor = 0.213,
     .fp32_share = 0.936,
-    .dense_sm_bytes_per_us = 8.01e4,
-    .power_dense_tensor = 0.889,
-    .power_dense_byte = 0.00342,
-    .unshared_bytes_per_us = 7.61e6,
-    .dense_cluster_us = 1.93,
-    .power_tensor = 0.563,
+    .token_scales = 164,
+    .token_scales_per_token = 3.47,
+    .dense_sm_bytes_per_us = 1.03e5,
+    .power_dense_tensor = 0.705,
+    .power_dense_byte = 0.0119,
+    .unshared_bytes_per_us = 4.15e6,
+    .dense_cluster_us = 0.4,
+    .power_tensor = 0.547,
     .power_decode = 21.7,
     .power_natural = 8.62,
-    .power_x = 0.00483,
+    .power_x = 0.00497,
     .dram_share = 0.892,
-    .cached_x_bytes = 2e7,
+    .reread_share = 0.249,
+    .dense_fetch_us = 0.291,
+    .cached_x_bytes = 1.54e7,
     .sm_bytes_per_us = 4.59e4,
     .launch_us = 1.46,
     .early_start_us = 1.8,
-    .prepare_us = 1.29,
+    .prepare_us = 1.58,
     .prepared_bytes_per_us = 3.03e6,
     .gate_us = 3,
     .tile_us = 1.01,
     .store_us_per_sum = 1.09e-6,
-    .team_us = 1.33,
-    .member_us = 0.0724,
-    .hand_on_us_per_sum = 0.00013,
-    .collect_us_per_sum = 3.71e-5,
+    .team_us = 1.28,
+    .member_us = 0.0914,
+    .hand_on_us_per_sum = 0.000115,
+    .collect_us_per_sum = 3.38e-5,
     .ragged_cut_us = 1.16,
     .two_blocks_us = 0.469,
     .ragged_tile_us = 0.6,
     .short_fetches = 1.05,
     .ragged_step = 60,
     .last_wave = 0.7,
-    .cluster_us = 0.4,
+    .cluster_us = 0.412,
 };
 
-/* For the portable family. These come from counting its instructions; none has been fitted. */
+/* For the portable family, fitted on the same card. */
 static const struct {
-    double decode, refill, issue_share; /* instructions for a fragment and for a step */
-    double barrier;                     /* clocks */
-    double latency_us, launch_us;
-} PORTABLE = {.decode = 20,
-              .refill = 90,
-              .issue_share = 0.8,
-              .barrier = 120,
-              .latency_us = 0.8,
-              .launch_us = 2};
+    double decode, refill; /* instructions for a fragment and for a step */
+    double issue_clocks, lone_issue_clocks, read_clocks, barrier_clocks;
+    double crowded_team; /* what each neighbour adds to an exchange */
+    double dram_share, latency_us, launch_us;
+} PORTABLE = {
+    .decode = 20,
+    .refill = 31.6,
+    .issue_clocks = 1.52,
+    .lone_issue_clocks = 1.18,
+    .read_clocks = 25.5,
+    .crowded_team = 0.0672,
+    .barrier_clocks = 159,
+    .dram_share = 0.833,
+    .latency_us = 1.6,
+    .launch_us = 0.782,
+};
 
 /* The larger of two limits, and a little more where they are close and get in each other's way. */
 static double slower(double a, double b) {
@@ -113,11 +128,17 @@ static double fp32_clocks(wm_tile tile, double width) {
     return slower(products_in_step(tile) * width / 128, loading) / FIT.fp32_share;
 }
 
-/* What one block fetches. */
-static double step_bytes(const wm_gpu_config *config, double width) {
-    const wm_tile tile = config->kernel->tile;
-    return wm_tile_weight_bytes(tile) +
-           width * wm_tile_slabs(tile) * WM_SLAB_BYTES / config->cluster;
+/* What a block takes in, if so many share each load of x. */
+static double step_bytes(wm_tile tile, double width, double sharing) {
+    return wm_tile_weight_bytes(tile) + width * wm_tile_slabs(tile) * WM_SLAB_BYTES / sharing;
+}
+
+/* The blocks of a lone wave keep in step, and are then as well off without multicast. */
+static double sharing_of(const wm_gpu_config *config) {
+    const bool keep_in_step = !config->deal.sharers &&
+                              config->deal.whole_tiles <= config->deal.workers &&
+                              !(config->kernel->tile.form & WM_RAGGED);
+    return keep_in_step ? WM_MOST_CLUSTER : config->cluster;
 }
 
 static double dense_step_us(const wm_gpu_config *config, double width) {
@@ -128,32 +149,39 @@ static double dense_step_us(const wm_gpu_config *config, double width) {
     const double clocks = tile.math == WM_MATH_fp32
                               ? fp32_clocks(tile, width)
                               : wgmmas_in_step(tile) * fmax(tensor + FIT.tensor_gap, load);
-    return slower((clocks + FIT.per_step) / FIT.clocks_per_us,
-                  step_bytes(config, width) / FIT.dense_sm_bytes_per_us);
+    const double scaling =
+        config->scales_tokens ? FIT.token_scales + FIT.token_scales_per_token * width : 0;
+    /* Multicast spares L2, but an SM still has to take all of x in. */
+    const double fetch_us = fmax(step_bytes(tile, width, 1) / FIT.dense_sm_bytes_per_us,
+                                 config->token_tiles == 1 ? FIT.dense_fetch_us : 0);
+    return slower((clocks + scaling + FIT.per_step) / FIT.clocks_per_us, fetch_us);
 }
 
 /* Four warps do the work of a wgmma, one on each scheduler. The limit is the tensor cores, the
- * instructions that they issue, or shared memory, from which each reads all of x. */
+ * instructions that they issue, or shared memory, from which each reads all of x. A block's warps
+ * keep in step, so only its neighbours can hide the time in which they are not multiplying. */
 static double portable_step_us(const wm_gpu_limits *limits, const wm_gpu_config *config,
                                double width, double neighbours) {
     const wm_tile tile = config->kernel->tile;
     const double strips = tile.rows / 64.0 / tile.groups, x_reads = width / 16 / strips;
-    const bool widens = tile.math == WM_MATH_fp8 || tile.math == WM_MATH_16bit_fp8;
-    const double turns = tile.math == WM_MATH_fp8 ? 2 : 1;
-    const double issued = (wm_tile_is_fp4(tile) || widens ? PORTABLE.decode : 1) + width / 8 +
-                          x_reads * (tile.math == WM_MATH_fp8 ? PORTABLE.decode
-                                     : config->permutes       ? 5
-                                                              : 1);
-    const double shared = 16 * (x_reads + (wm_tile_is_fp4(tile) ? 0.25 : 1));
+    const bool decodes = wm_tile_is_fp4(tile) || wm_tile_has_fp8_weights(tile);
+    const double turns = wgmmas_in_step(tile) * (tile.math == WM_MATH_fp8 ? 2 : 1);
+    const double x_read = tile.math == WM_MATH_fp8 ? PORTABLE.decode : config->permutes ? 5 : 1;
+    const double issued = turns * ((decodes ? PORTABLE.decode : 1) + x_reads * x_read) +
+                          PORTABLE.refill * tile.groups;
+    const double multiplying =
+        tile.math == WM_MATH_fp32 ? fp32_clocks(tile, width) : turns * limits->mma_clocks * width;
+    const double shared =
+        turns * PORTABLE.read_clocks * (x_reads + (wm_tile_is_fp4(tile) ? 0.25 : 1));
     const double busy =
-        tile.math == WM_MATH_fp32
-            ? fp32_clocks(tile, width)
-            : wgmmas_in_step(tile) * turns *
-                  slower(limits->mma_clocks * width, slower(issued / PORTABLE.issue_share, shared));
-    const double clocks = neighbours * (busy + PORTABLE.refill * tile.groups) + PORTABLE.barrier;
+        slower(multiplying, slower((issued + turns * width / 8) * PORTABLE.issue_clocks, shared));
+    const double alone =
+        multiplying + issued / tile.groups * PORTABLE.lone_issue_clocks + PORTABLE.barrier_clocks;
+    const double clocks = hypot(neighbours * busy, alone);
     /* Only the stages that are not being multiplied are on their way. */
-    const double fetch_us = fmax(neighbours * step_bytes(config, width) / FIT.sm_bytes_per_us,
-                                 PORTABLE.latency_us / wm_max(config->stages - 1, 1));
+    const double fetch_us =
+        fmax(neighbours * step_bytes(tile, width, 1) / FIT.dense_sm_bytes_per_us,
+             PORTABLE.latency_us / wm_max(config->stages - 1, 1));
     return slower(clocks / FIT.clocks_per_us, fetch_us);
 }
 
@@ -179,7 +207,7 @@ static double step_power_us(const wm_gpu_config *config, double width, double to
     if (wm_tile_is_portable(tile)) return 0;
     if (!wm_tile_is_fp4(tile))
         return (wgmmas_in_step(tile) * FIT.power_dense_tensor * (width + tokens) / 4 +
-                FIT.power_dense_byte * step_bytes(config, width)) /
+                FIT.power_dense_byte * step_bytes(tile, width, sharing_of(config))) /
                FIT.clocks_per_us;
     const double wgmma = FIT.power_tensor * (width + tokens) / 4 + FIT.power_decode +
                          (tile.form & WM_NATURAL ? FIT.power_natural : 0);
@@ -215,7 +243,8 @@ static double dram_us(const wm_gpu_limits *limits, const wm_problem *problem, do
     const double x_value_bytes = wm_float_bytes(problem->a.type);
     const double x_bytes =
         fmax(x_value_bytes * x_rows * (double)problem->k - FIT.cached_x_bytes, 0);
-    return (bytes + x_bytes) / (FIT.dram_share * limits->memory_bytes_per_us);
+    const double share = limits->portable ? PORTABLE.dram_share : FIT.dram_share;
+    return (bytes + x_bytes) / (share * limits->memory_bytes_per_us);
 }
 
 static double prepared_us(const wm_problem *problem, const wm_gpu_config *config) {
@@ -234,7 +263,8 @@ static double unshared_us(const wm_gpu_config *config, double tokens, double cut
     const wm_deal *deal = &config->deal;
     if (wm_tile_is_fp4(config->kernel->tile) || !deal->sharers) return 0;
     if (deal->sharers % deal->cut_tiles == 0 || config->token_tiles == 1) return 0;
-    const double bytes = step_bytes(config, tokens) * deal->sharers * config->cluster;
+    const double bytes =
+        step_bytes(config->kernel->tile, tokens, config->cluster) * deal->sharers * config->cluster;
     return cut_steps * bytes / FIT.unshared_bytes_per_us;
 }
 
@@ -253,21 +283,24 @@ static void predict_even(const wm_gpu_limits *limits, const wm_problem *problem,
     const double live_tokens = m / (double)config->token_tiles;
     const double live_sums = live_tokens * tile.rows * wm_tile_loops(tile);
 
-    const double each_us = wm_step_us(limits, config, tile.tokens, m, ceil(blocks / limits->sms));
-    const double block_us =
-        most_steps * each_us + fmax(unshared_us(config, live_tokens, cut) - cut * each_us, 0);
+    /* An overlapping launch fills whichever SMs fall idle first, even if it has blocks to spare. */
+    const double neighbours = limits->portable ? ceil(blocks / limits->sms) : tile.blocks_per_sm;
+    const double each_us = wm_step_us(limits, config, tile.tokens, m, neighbours);
+    const double stalled_us = fmax(unshared_us(config, live_tokens, cut) - cut * each_us, 0);
     const double power_us =
         all_steps / limits->sms * step_power_us(config, tile.tokens, live_tokens);
-    info->compute_us = passes * slower(block_us, power_us);
-    info->memory_us =
-        dram_us(limits, problem, (double)problem->batch, passes * m * (double)config->x_entries);
+    info->compute_us = passes * (slower(most_steps * each_us, power_us) + stalled_us);
+    const double reread = config->token_tiles > 1 ? FIT.reread_share : 0;
+    info->memory_us = dram_us(limits, problem, (double)problem->batch * (1 + reread),
+                              passes * m * (double)config->x_entries);
     info->wave_efficiency = all_steps / (most_steps * limits->sms * tile.blocks_per_sm);
     info->tile_efficiency = (double)problem->batch * m * weights(problem) /
                             (passes * all_steps * products_in_step(tile) * tile.tokens);
 
     const double live_spans = ceil(live_tokens * wm_tile_spans(tile) / tile.tokens);
+    const double crowding = 1 + (limits->portable ? PORTABLE.crowded_team * (neighbours - 1) : 0);
     const double after_us = waves * epilogue_us(live_sums) +
-                            (deal->sharers ? team_us(config, live_sums, live_spans) : 0);
+                            (deal->sharers ? crowding * team_us(config, live_sums, live_spans) : 0);
     const double cluster_us = wm_tile_is_fp4(tile) ? FIT.cluster_us : FIT.dense_cluster_us;
     const double before_us = FIT.launch_us * passes + (config->cluster > 1 ? cluster_us : 0) +
                              (tile.blocks_per_sm > 1 ? FIT.two_blocks_us : 0) +

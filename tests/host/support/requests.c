@@ -5,12 +5,13 @@
 #include "core/request.h"
 #include "numbers.h"
 
-const wm_gpu_limits DEVICES[5] = {
+const wm_gpu_limits DEVICES[6] = {
     {.sms = 132, .shared_bytes = 228 << 10, .memory_bytes_per_us = 3.35e6},
     {.sms = 114, .shared_bytes = 228 << 10, .memory_bytes_per_us = 2.0e6},
     {.sms = 16, .shared_bytes = 228 << 10, .memory_bytes_per_us = 0.42e6},
     {108, 164 << 10, 2.0e6, .portable = true, .mma_clocks = 1},
     {128, 100 << 10, 1.0e6, .portable = true, .mma_clocks = 2},
+    {132, 228 << 10, 3.35e6, .portable = true, .mma_clocks = 0.375},
 };
 
 const wm_options ANY_KERNEL = {.struct_size = sizeof ANY_KERNEL};
@@ -40,6 +41,7 @@ static const operands OPERANDS[] = {
     {"F16 x MXFP4 of unknown range", WM_F16, WM_MXFP4, 256},
     {"BF16", WM_BF16, WM_BF16, 256},
     {"transposed F16", WM_F16, WM_F16, 256, .transposed = true},
+    {"F16 x E4M3", WM_F16, WM_E4M3, 256},
     {"BF16 x block-scaled E4M3", WM_BF16, WM_E4M3, 256, .block_scaled = true},
     {"fast E4M3", WM_E4M3, WM_E4M3, 256, .precision = WM_PRECISION_FAST},
     {"unaligned F32", WM_F32, WM_F32, 4},

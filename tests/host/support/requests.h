@@ -4,8 +4,9 @@
 #include "cuda/plan.h"
 #include "harness.h"
 
-/* An H100 SXM, an H100 PCIe and a slice of one; then an A100 and an RTX 4090. */
-extern const wm_gpu_limits DEVICES[5];
+/* An H100 SXM, an H100 PCIe and a slice of one; then portable ones: an A100, an RTX 4090 and that
+ * SXM. */
+extern const wm_gpu_limits DEVICES[6];
 
 enum { LIST_LENGTH = 3 };
 
