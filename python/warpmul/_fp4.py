@@ -125,7 +125,7 @@ class Fp4Parts:
             blocks = range(start // block, stop // block)
             return replace(part, scales=self.scales.select([*batch, rows, blocks]))
         window = self._tile_view().select(batch)
-        window = replace(window, address=window.address + start // unit * TILE_BYTES)
+        window = replace(window, offset=window.offset + start // unit * TILE_BYTES)
         stride, first_row, row_step = self.tiles
         first_row += rows.start * row_step if rows else 0
         tiles = Tiles(stride, first_row, row_step * rows.step if len(rows) > 1 else 1)

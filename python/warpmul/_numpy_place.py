@@ -66,6 +66,10 @@ class NumPyPlace(Place):
     def download(self, view: View) -> NDArray[Any]:
         return self.wrap(view)
 
+    def portable(self, array: NDArray[Any]) -> object:
+        """NumPy's deep copy puts a broadcast axis innermost, which parts the bytes of a row."""
+        return array.copy() if 0 in array.strides else array
+
 
 @cache
 def numpy_place() -> NumPyPlace:

@@ -4,10 +4,10 @@ from __future__ import annotations
 
 import math
 from abc import ABC, abstractmethod
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from dataclasses import dataclass, replace
 from functools import cache
-from typing import Any, TypeAlias, TypeVar
+from typing import Any, Generic, TypeAlias, TypeVar
 
 import ml_dtypes  # noqa: F401  (teaches NumPy the names bfloat16, float8_e4m3fn and so on)
 import numpy as np
@@ -59,24 +59,33 @@ class View:
 
     place: Place
     owner: Any  # Keeps the memory alive.
-    address: int
+    offset: int  # From the origin, or else from 0.
     shape: Shape
     strides: Shape
     dtype: str
+    origin: Callable[[], int] | None = None  # Where the owner's memory is now, if it can move.
+
+    @property
+    def address(self) -> int:
+        if not self.origin:
+            return self.offset
+        if not (origin := self.origin()):
+            raise ValueError("a tensor's storage was freed while it was still in use")
+        return origin + self.offset
 
     def select(self, index: Sequence[int | range]) -> View:
         """Takes an entry or a range, already in bounds, from each leading axis."""
-        address, shape, strides = self.address, [], []
+        offset, shape, strides = self.offset, [], []
         for chosen, stride in zip(index, self.strides, strict=False):
             if isinstance(chosen, int):
-                address += chosen * stride
+                offset += chosen * stride
             else:
-                address += chosen.start * stride if chosen else 0
+                offset += chosen.start * stride if chosen else 0
                 shape.append(len(chosen))
                 strides.append(chosen.step * stride if len(chosen) > 1 else stride)
         return replace(
             self,
-            address=address,
+            offset=offset,
             shape=(*shape, *self.shape[len(index) :]),
             strides=(*strides, *self.strides[len(index) :]),
         )
@@ -112,6 +121,37 @@ class View:
 
     def to(self, place: Place) -> View:
         return self if place is self.place else place.copy(self)
+
+
+def origins(*views: View | None) -> list[Callable[[], int]]:
+    return [view.origin for view in views if view and view.origin]
+
+
+class cached_until_moved(Generic[_T]):
+    """A cached_property that holds addresses, and lasts while its object's `_origins` stay put.
+
+    With no origins it becomes a plain attribute, which shortcut.c reads without calling Python.
+    """
+
+    def __init__(self, find: Callable[[Any], _T]) -> None:
+        self.find, self.name, self.last = find, find.__name__, f"_last{find.__name__}"
+
+    @staticmethod
+    def forget(holder: object, *names: str) -> None:
+        for name in names:
+            vars(holder).pop(name, None)
+            vars(holder).pop(f"_last{name}", None)
+
+    def __get__(self, holder: Any, kind: type | None = None) -> _T:
+        if holder is None:
+            return self  # type: ignore[return-value]
+        kept, now = vars(holder), [origin() for origin in holder._origins]
+        last: tuple[list[int], _T] | None = kept.get(self.last)
+        if not last or last[0] != now:
+            last = kept[self.last] = now, self.find(holder)
+        if not now:
+            kept[self.name] = last[1]
+        return last[1]
 
 
 class Place(ABC):
@@ -154,6 +194,10 @@ class Place(ABC):
         """Joins arrays of one-byte items along their last axis but one."""
         parts = [view.place.download(view).view(np.uint8) for view in views]
         return self.upload(np.concatenate(parts, axis=-2).view(dtype))
+
+    def portable(self, array: Array) -> object:
+        """What to pickle or deep-copy, so that an array comes back with its type and its rows."""
+        return array
 
     def stream(self) -> int:
         return 0

@@ -14,7 +14,7 @@ from ._arrays import place_for, view_of
 from ._fp4 import Fp4Parts, scale_shape
 from ._fp8 import Fp8Parts, block_sizes
 from ._layout import BLOCK_COLUMNS, FP8_TYPES, Spec, Triple, matrices, spec_of
-from ._place import Array, Shape, View
+from ._place import Array, Shape, View, cached_until_moved, origins
 from ._wrapping import check_format, check_fp8_layout, wrap_fp4, wrap_fp8
 
 
@@ -95,12 +95,19 @@ class Quantized:
     def _set(self, parts: Fp4Parts | Fp8Parts, tiled: Fp4Parts | None = None) -> Quantized:
         """`tiled` is the same tensor on a blocked copy of its scales, for use as weights."""
         self._parts, self._tiled = parts, tiled
-        # None for FP8 whose scales suit only a product that sums along its rows.
-        self._operand = (
-            parts.operand() if isinstance(parts, Fp4Parts) or parts.is_upright() else None
-        )
-        self._weights = tiled.operand() if tiled else self._operand
+        self._origins = origins(parts.codes, parts.scales, parts.tensor_scale)
+        cached_until_moved.forget(self, "_operand", "_weights")
         return self
+
+    @cached_until_moved
+    def _operand(self) -> tuple[Spec, Triple] | None:
+        """None for FP8 whose scales suit only a product that sums along its rows."""
+        parts = self._parts
+        return parts.operand() if isinstance(parts, Fp4Parts) or parts.is_upright() else None
+
+    @cached_until_moved
+    def _weights(self) -> tuple[Spec, Triple] | None:
+        return self._tiled.operand() if self._tiled else self._operand
 
     @classmethod
     def _of(cls, parts: Fp4Parts | Fp8Parts, tiled: Fp4Parts | None = None) -> Quantized:
@@ -234,13 +241,21 @@ class Quantized:
     def __reduce__(self) -> tuple[Any, ...]:
         """Copies and pickles are built afresh, since this one's addresses are not theirs."""
         keywords = {name: getattr(self, name) for name in ("tensor_scale", "block", "scale_layout")}
-        return _rebuild, (self.codes, self.scales, self.format, self._parts.checked, keywords)
+        arrays = (_portable(self.codes), _portable(self.scales))
+        return _rebuild, (*arrays, self.format, self._parts.checked, keywords)
+
+    def __copy__(self) -> Quantized:
+        return Quantized._of(self._parts, self._tiled)
 
     def __repr__(self) -> str:
         block = f", block={self.block}" if self.format in FP8_TYPES and self.block else ""
         return (
             f"Quantized(shape={self.shape}, format={self.format!r}{block}, device={self.device!r})"
         )
+
+
+def _portable(array: Array | None) -> object:
+    return None if array is None else view_of(array, "array").place.portable(array)
 
 
 def _rebuild(

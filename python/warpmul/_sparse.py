@@ -11,7 +11,7 @@ from . import _native
 from ._arrays import float_type, is_scipy_sparse, is_torch_sparse, place_for, view_of
 from ._layout import Spec, Triple
 from ._numpy_place import converted
-from ._place import FLOATS, Array, Place, Shape, View
+from ._place import FLOATS, Array, Place, Shape, View, cached_until_moved, origins
 from ._sparse_prepared import Piece, Prepared, from_compressed, from_dense, from_prepared
 from ._sparse_sources import Compressed, check_shape, from_scipy, from_torch
 
@@ -70,12 +70,13 @@ class Sparse:
             raise TypeError("a Sparse is made by warpmul.sparse(a, block)")
         self._preparations, self._transposed = preparations, transposed
         self._first = preparations.first
+        self._origins = origins(self._first.data)  # Nothing hands out the second's memory.
 
-    @cached_property
+    @cached_until_moved
     def _operand(self) -> tuple[Spec, Triple]:
         return self._preparations.get(self._transposed).operand()
 
-    @cached_property
+    @cached_until_moved
     def _weights(self) -> tuple[Spec, Triple]:
         return self._operand
 

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 from collections.abc import Sequence
+from dataclasses import dataclass
 from functools import cache, cached_property, partial
 from typing import Any
 
@@ -25,6 +26,18 @@ def _bits(tensor: torch.Tensor) -> torch.Tensor:
     return tensor.view(getattr(torch, _INTEGERS[tensor.element_size()]))
 
 
+def _retyped(bits: torch.Tensor, dtype: str) -> torch.Tensor:
+    return bits.view(getattr(torch, dtype))
+
+
+@dataclass
+class _AsBits:
+    tensor: torch.Tensor
+
+    def __reduce__(self) -> tuple[Any, ...]:
+        return _retyped, (_bits(self.tensor), _name(self.tensor.dtype))
+
+
 class TorchPlace(Place):
     kind = "PyTorch"
 
@@ -32,7 +45,12 @@ class TorchPlace(Place):
         strides = tuple(stride * array.element_size() for stride in array.stride())
         # The alias keeps this storage alive even if the tensor's .data is replaced.
         owner = array.detach()
-        return View(self, owner, array.data_ptr(), tuple(array.shape), strides, _name(array.dtype))
+        layout = tuple(array.shape), strides, _name(array.dtype)
+        if array.is_cpu and array.numel():
+            # share_memory_ moves the storage, and so does sending it to another process.
+            offset = array.storage_offset() * array.element_size()
+            return View(self, owner, offset, *layout, owner.untyped_storage().data_ptr)
+        return View(self, owner, array.data_ptr(), *layout)
 
     def wrap(self, view: View) -> torch.Tensor:
         owner, item = view.owner, view.owner.element_size()
@@ -63,6 +81,10 @@ class TorchPlace(Place):
     def concat_rows(self, views: Sequence[View], dtype: str) -> View:
         joined = torch.cat([_bits(view.to(self).array()) for view in views], dim=-2)
         return self.view(joined.view(getattr(torch, dtype)))
+
+    def portable(self, array: torch.Tensor) -> object:
+        """PyTorch pickles the narrow floats, but cannot unpickle them."""
+        return _AsBits(array)
 
     def shortcut_helpers(
         self, results: Sequence[tuple[Shape, str]], zeroed: bool
@@ -129,4 +151,11 @@ def view_tensor(tensor: torch.Tensor, name: str) -> View:
         raise TypeError(
             f"{name} must be a strided tensor: not sparse, nested or a negated view{advice}"
         )
-    return torch_place(tensor.device).view(tensor)
+    place = torch_place(tensor.device)
+    # With an offset the address is not null, so the library could not tell.
+    if tensor.numel() and tensor.data_ptr() == tensor.storage_offset() * tensor.element_size():
+        raise ValueError(
+            f"{name} is a {type(tensor).__name__} that has no memory: its storage was freed, or it "
+            "only stands for other tensors"
+        )
+    return place.view(tensor)

@@ -133,6 +133,26 @@ def test_copies_own_their_memory(kind, rng, layout, clone):
     assert same_values(other, fp4.values[1::2])
 
 
+@pytest.mark.parametrize("format", [*FORMATS, "fp8", "fp8_e5m2"])
+def test_a_pickle_keeps_the_narrow_types(any_kind, rng, format):
+    w = wm.quantize(any_kind.put(rng.normal(size=(6, 32)), "float32"), format)
+    if format in FORMATS:
+        scales = any_kind.put(host(w.scales).view(SCALE_TYPE[format]))
+        w = wm.Quantized(w.codes, scales, format, tensor_scale=w.tensor_scale)
+    other = pickle.loads(pickle.dumps(w))
+    assert same_values(other, host(w.dequantize()))
+    assert other.codes.dtype == w.codes.dtype
+    assert format not in FORMATS or other.scales.dtype == w.scales.dtype
+
+
+def test_a_copy_of_broadcast_arrays(rng):
+    fp4 = Fp4.random(rng, (6, 32))
+    codes, scales = (np.broadcast_to(a, (3, *a.shape)) for a in (fp4.codes, fp4.scales))
+    w = wm.Quantized(codes, scales, "nvfp4")
+    assert same_values(copy.deepcopy(w), np.stack([fp4.values] * 3))
+    assert np.shares_memory(copy.copy(w).codes, codes)
+
+
 def test_a_part_keeps_the_whole_alive(any_kind, rng):
     fp4 = Fp4.random(rng, (64, 4096))
     codes = fp4.on(any_kind)[1::2].codes

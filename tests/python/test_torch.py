@@ -1,5 +1,7 @@
 """PyTorch's conventions: devices, streams and CUDA graphs."""
 
+from multiprocessing.reduction import ForkingPickler
+
 import numpy as np
 import pytest
 
@@ -24,6 +26,48 @@ def test_parameters_are_read_and_their_storage_is_kept(torch_kind, rng):
     reference.linear(f64(x.detach()), fp4.values).check(result)
 
 
+@pytest.mark.parametrize(
+    "prepare",
+    [
+        lambda a: wm.quantize(a, "nvfp4"),
+        lambda a: wm.quantize(a, "mxfp4").retile()[1::2, 128:],
+        lambda a: wm.quantize(a, "fp8", block=(128, 128))[3:],
+        lambda a: wm.sparse(a, (8, 1)),
+    ],
+)
+def test_weights_stay_right_after_they_are_sent_to_another_process(prepare):
+    """PyTorch moves the sender's tensors to shared memory, and frees what they had."""
+    w = prepare(torch.randn(256, 256))
+    x = torch.randn(3, w.shape[1])
+    expected = wm.linear(x, w)
+    message = ForkingPickler.dumps(w)
+    reusing = [torch.full((2**power,), 0x31, dtype=torch.uint8) for power in range(2, 20)]
+    for each in (w, ForkingPickler.loads(message)):
+        assert torch.equal(wm.linear(x, each), expected)
+    del reusing
+
+
+@pytest.mark.parametrize("name", ["codes", "scales", "tensor_scale"])
+def test_a_quantized_follows_a_tensor_that_moves(rng, name):
+    fp4, x = Fp4.random(rng, (64, 64), tensor_scale=0.5), torch.randn(3, 64)
+    whole = fp4.on(Kind("torch-cpu"))
+    part, tensor = whole[1::2], getattr(whole, name)
+    assert wm.linear(x, part).any()
+    tensor.share_memory_().zero_()
+    assert not wm.linear(x, part).any()
+    assert not whole.dequantize().any()
+    assert not getattr(part, name).any()
+
+
+def test_a_quantized_whose_storage_is_freed_says_so():
+    whole, x = wm.quantize(torch.randn(64, 64), "nvfp4"), torch.randn(3, 64)
+    part = whole[1:]
+    wm.linear(x, part)
+    whole.codes.untyped_storage().resize_(0)
+    with pytest.raises(ValueError, match="storage was freed"):
+        wm.linear(x, part)
+
+
 def test_a_torch_device_asks_for_tensors(torch_kind, rng):
     fp4 = Fp4.random(rng, (8, 32), tensor_scale=0.5)
     w = fp4.on(Kind("numpy")).to(torch.device(torch_kind.device))
@@ -41,9 +85,24 @@ def test_on_the_cpu_kinds_mix_and_the_result_follows_x(rng):
         expected.check(result)
 
 
+def freed():
+    whole = torch.ones(4, 32)
+    part = whole[1:]
+    whole.untyped_storage().resize_(0)
+    return part
+
+
+def fake():
+    from torch._subclasses import FakeTensorMode
+
+    return FakeTensorMode().from_tensor(torch.ones(4, 32)[1:])
+
+
 @pytest.mark.parametrize(
     ("make", "error", "words"),
     [
+        (freed, ValueError, "has no memory"),
+        (fake, ValueError, "has no memory"),
         (lambda: torch.ones(3, 32, dtype=torch.float64), TypeError, "float64"),
         (lambda: torch.ones(3, 32, device="meta"), ValueError, "meta"),
         (lambda: torch.ones(3, 32).to_sparse(), TypeError, "strided"),
@@ -51,6 +110,7 @@ def test_on_the_cpu_kinds_mix_and_the_result_follows_x(rng):
     ],
 )
 def test_tensors_that_cannot_be_read(rng, make, error, words):
+    _native.shortcuts.clear()  # A repeated call does not look at the storage.
     with pytest.raises(error, match=words):
         wm.linear(make(), Fp4.random(rng, (8, 32)).on(Kind("torch-cpu")))
     with pytest.raises(error, match=words):
