@@ -4,17 +4,19 @@ Every check that needs no address is made once, in planning. A call on PyTorch t
 made before is repeated by shortcut.c, and never comes here.
 """
 
-import math
 from collections.abc import Sequence
 from functools import lru_cache
+from types import SimpleNamespace
 from typing import Any, TypeAlias
 
 import numpy as np
+from numpy.typing import NDArray
 
 from . import _native, _planning
 from ._arrays import view_of
 from ._layout import BLOCK_COLUMNS, FACTOR_TYPES, STILL, Spec, Triple, looped, spec_of
 from ._operation import Operation, Plan, Settings, Specs
+from ._options import encode_activation, encode_options
 from ._place import FLOATS, Place, extent, item_bytes
 from ._quantized import Quantized
 from ._sparse import Sparse
@@ -48,13 +50,23 @@ def read(operand: object, role: str, name: str) -> tuple[Spec, Triple]:
 
 
 @lru_cache(maxsize=4096)
-def _span(spec: Spec | None) -> tuple[int, int, bool]:
-    """The extent of an array, and whether it fills that. FP4 and Sparse are not watched."""
+def _span(spec: Spec | None) -> tuple[int, int]:
+    """The extent of an array. FP4 and Sparse are not watched."""
     if spec is None or spec.type in BLOCK_COLUMNS or spec.sparsity:
-        return 0, 0, False
-    item = item_bytes(spec.type)
-    first, end = extent(spec.shape, tuple(step[0] for step in spec.steps), item)
-    return first, end, end - first == item * math.prod(spec.shape)
+        return 0, 0
+    return extent(spec.shape, tuple(step[0] for step in spec.steps), item_bytes(spec.type))
+
+
+def _outline(spec: Spec, address: int) -> NDArray[Any]:
+    """For NumPy to compare addresses. It may lie on a GPU, and must never be read."""
+    interface = {
+        "version": 3,
+        "data": (address, True),
+        "shape": spec.shape,
+        "strides": tuple(step[0] for step in spec.steps),
+        "typestr": f"|V{item_bytes(spec.type)}",
+    }
+    return np.asarray(SimpleNamespace(__array_interface__=interface))
 
 
 def _same_layout(one: Spec, other: Spec) -> bool:
@@ -62,14 +74,16 @@ def _same_layout(one: Spec, other: Spec) -> bool:
 
 
 def _check_out(operation: Operation, specs: Specs, addresses: Sequence[Triple], out: int) -> None:
-    """Refuses overlaps that are certain; views that interleave are left to the caller."""
-    address, (first, end, full) = addresses[out][0], _span(specs[out])
+    """Views may interleave, as long as they share no byte."""
+    address, (first, end) = addresses[out][0], _span(specs[out])
     for i, (other, (at, _, _)) in enumerate(zip(specs, addresses, strict=True)):
-        other_first, other_end, other_full = _span(other)
+        other_first, other_end = _span(other)
         meet = max(address + first, at + other_first) < min(address + end, at + other_end)
-        if i == out or not meet or not (at == address or (full and other_full)):
+        if i == out or not meet:
             continue
-        if not (operation.role(i) == "add" and at == address and _same_layout(other, specs[out])):
+        if operation.role(i) == "add" and at == address and _same_layout(other, specs[out]):
+            continue
+        if np.shares_memory(_outline(specs[out], address), _outline(other, at)):
             rule = "; it may only be the very same array as add" * ("add" in operation.operands)
             raise ValueError(f"{operation.name(out)} overlaps {operation.name(i)}{rule}")
 
@@ -100,7 +114,12 @@ def run(call: Call) -> Any:
         if operands[i] is not None:
             _check_out(operation, specs, addresses, i)
 
-    place, plan = _planning.plan(specs, settings)
+    try:
+        place, plan = _planning.plan(specs, settings)
+    except TypeError:  # The cache of plans says only that something is unhashable; these say what.
+        encode_activation(settings.activation)
+        encode_options(settings.options)
+        raise
     for i, (shape, dtype) in zip(outs, plan.results, strict=True):
         if operands[i] is None:
             new = place.full(shape, 0, dtype) if operation.zeroes else place.empty(shape, dtype)

@@ -16,7 +16,7 @@ class DeviceArray:
     """A copy of a NumPy array on a device. Calls on it wait for their result."""
 
     def __init__(self, array: NDArray[Any], device: str = "cuda") -> None:
-        self._view = own_place(full_name(device)).copy(numpy_place().view(np.asarray(array)))
+        self._view = own_place(full_name(device)).copy(numpy_place().view(np.asanyarray(array)))
 
     @property
     def shape(self) -> Shape:

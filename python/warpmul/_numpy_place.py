@@ -40,6 +40,8 @@ class NumPyPlace(Place):
                 f"an array of type {array.dtype.str} is not in this machine's byte order; "
                 f"convert it with .astype({array.dtype.name!r})"
             )
+        if np.ma.is_masked(array):
+            raise ValueError("an array has masked values; replace them, as with .filled(0)")
         return View(self, array, array.ctypes.data, array.shape, array.strides, _name(array.dtype))
 
     def wrap(self, view: View) -> NDArray[Any]:

@@ -32,7 +32,7 @@ Activation: TypeAlias = str | ClampedSwiGLU | None
 def encode_activation(activation: Activation) -> tuple[int, tuple[float, float, float]]:
     if isinstance(activation, ClampedSwiGLU):
         return _CLAMPED_SWIGLU, (activation.alpha, activation.beta, activation.limit)
-    if activation not in ACTIVATIONS:
+    if not isinstance(activation, str | None) or activation not in ACTIVATIONS:
         names = ", ".join(filter(None, ACTIVATIONS))
         raise ValueError(
             f"activation is {activation!r}; it must be one of {names}, a ClampedSwiGLU or None"

@@ -226,6 +226,8 @@ def ones(*shape, dtype="float32"):
         ({"out_dtype": "float16"}, TypeError, "out is float32 but out_dtype is float16"),
         ({"out_dtype": "int8"}, TypeError, "out_dtype is int8"),
         ({"options": "fast"}, TypeError, "Options"),
+        ({"options": {"stages": 2}}, TypeError, "Options, not dict"),
+        ({"activation": ones(8)}, ValueError, "activation is array"),
         ({"options": wm.Options(kernel="none_such")}, ValueError, "none_such.*portable"),
         ({"options": wm.Options(strategy="two_pass")}, ValueError, "gated"),
     ],
@@ -237,6 +239,24 @@ def test_bad_input_writes_nothing(rng, changes, error, words):
     assert (out == 1).all()
 
 
+@pytest.mark.parametrize(
+    "use",
+    [
+        lambda a: wm.linear(a, ones(8, 32)),
+        lambda a: wm.linear(ones(3, 32), ones(32, 32), out=a),
+        lambda a: wm.quantize(a, "fp8").dequantize(),
+        lambda a: wm.sparse(a).to_dense(),
+        lambda a: wm.DeviceArray(a, "cpu").numpy(),
+    ],
+)
+def test_a_mask_is_never_ignored(use):
+    array = np.ma.array(ones(3, 32), mask=False)
+    assert np.array_equal(use(array.copy()), use(ones(3, 32)))
+    array[1, 2] = np.ma.masked
+    with pytest.raises(ValueError, match=r"masked.*\.filled"):
+        use(array)
+
+
 def test_out_may_not_overlap_an_input(kind, rng):
     w, memory = Fp4.random(rng, (32, 32)), kind.put(np.ones((8, 32)), "float16")
     for keywords in ({"x": memory[:4]}, {"x": memory[1:5]}, {"add": memory[2:6]}):
@@ -244,6 +264,18 @@ def test_out_may_not_overlap_an_input(kind, rng):
             wm.linear(**{"x": memory[4:], **keywords}, w=w.on(kind), out=memory[:4])
     wm.linear(memory[::2], w.on(kind), out=memory[1::2])
     reference.linear(np.ones((4, 32)), w.values).check(memory[1::2])
+
+
+@pytest.mark.parametrize("name", ["x", "add"])
+def test_views_with_gaps_are_refused_only_if_they_share_memory(kind, rng, name):
+    w, memory = Fp4.random(rng, (32, 32)), kind.put(np.ones((9, 96)), "float16")
+    operands = {"x": memory[1:, :32], "add": memory[1:, 32:64], "out": memory[1:, 64:]}
+    wm.linear(w=w.on(kind), **operands)
+    ones = np.ones((8, 32))
+    reference.linear(ones, w.values, add=ones).check(memory[1:, 64:])
+    for view in (memory[:-1, 64:], memory[1:, 40:72], memory[3:4, 64:]):
+        with pytest.raises(ValueError, match=f"out overlaps {name}"):
+            wm.linear(w=w.on(kind), **operands | {name: view})
 
 
 @pytest.mark.parametrize(
