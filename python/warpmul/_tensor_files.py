@@ -41,11 +41,17 @@ _NUMPY_TYPES = {
 }
 
 
+def _stamp(path: Path) -> tuple[int, int]:
+    status = path.stat()
+    return status.st_size, status.st_mtime_ns
+
+
 @dataclass(frozen=True)
 class Stored:
     """A tensor in a file."""
 
     path: Path
+    stamp: tuple[int, int]  # The file's, when its header gave the rest.
     offset: int
     shape: Shape
     dtype: str
@@ -57,8 +63,8 @@ class Stored:
     def read(self) -> NDArray[Any]:
         check_fits(f"{self.path} has a tensor of shape {self.shape}", self.nbytes)
         data = np.fromfile(self.path, np.uint8, self.nbytes, offset=self.offset)
-        if data.size != self.nbytes:
-            raise ValueError(f"{self.path} was truncated after it was opened")
+        if data.size != self.nbytes or _stamp(self.path) != self.stamp:
+            raise ValueError(f"{self.path} was truncated or changed after it was opened")
         return data.view(self.dtype).reshape(self.shape)
 
 
@@ -79,6 +85,7 @@ def _open(path: Path) -> tuple[dict[str, Stored], dict[str, str]]:
     The format leaves no gaps and nothing after the last tensor, so sizes give the offsets.
     """
     check_kind(path)
+    stamp = _stamp(path)
     try:
         with safe_open(path, framework="np") as file:
             slices = {name: file.get_slice(name) for name in file.offset_keys()}
@@ -92,8 +99,8 @@ def _open(path: Path) -> tuple[dict[str, Stored], dict[str, str]]:
             code, shape = "U8", (*shape[:-1], shape[-1] // 2)
         if code not in _NUMPY_TYPES:
             raise ValueError(f"{path}: {name} has type {code}, which is not handled")
-        end -= Stored(path, 0, shape, _NUMPY_TYPES[code]).nbytes
-        tensors[name] = Stored(path, end, shape, _NUMPY_TYPES[code])
+        end -= Stored(path, stamp, 0, shape, _NUMPY_TYPES[code]).nbytes
+        tensors[name] = Stored(path, stamp, end, shape, _NUMPY_TYPES[code])
     return tensors, metadata
 
 

@@ -1,4 +1,5 @@
 import json
+import os
 
 import numpy as np
 import pytest
@@ -78,6 +79,17 @@ def test_layers_are_read_only_when_asked_for(tmp_path, fp4):
     with pytest.raises(KeyError, match="nearest are good"):
         checkpoint["god"]
     assert checkpoint.get("god") is None
+
+
+@pytest.mark.parametrize(("other", "later_ns"), [("aa", 10**10), ("a" * 40, 0)])
+def test_a_file_that_is_saved_again_is_not_read_at_its_old_offsets(tmp_path, other, later_ns):
+    path = save(tmp_path / "a.safetensors", {"b": one(), "cc": one(value=2)})
+    opened, saved_ns = wm.load(path), path.stat().st_mtime_ns
+    save(path, {other: one(value=2), "b": one()})
+    os.utime(path, ns=(saved_ns, saved_ns + later_ns))
+    with pytest.raises(ValueError, match=r"a\.safetensors was .*changed after it was opened"):
+        opened["b"]
+    assert wm.load(path)["b"] == 1
 
 
 def test_the_model_wins_over_a_second_copy_beside_it(tmp_path, fp4):
