@@ -108,6 +108,20 @@ def test_tensors_that_transformers_renames_take_the_asked_type(tmp_path):
     }
 
 
+def test_layers_that_a_model_keeps_in_float32(tmp_path):
+    """T5's `wo`, whose results overflow float16."""
+    torch.manual_seed(0)
+    config = transformers.T5Config(vocab_size=96, d_model=32, d_ff=64, num_layers=1, num_heads=2)
+    model = transformers.T5EncoderModel(config).eval()
+    model.encoder.block[0].layer[1].DenseReluDense.wo.weight.data *= 1e6
+    wt.quantize_(model).save_pretrained(tmp_path)
+    loaded = wt.from_pretrained(tmp_path, dtype="float16")
+    mlp = loaded.encoder.block[0].layer[1].DenseReluDense
+    assert (mlp.wi.weight.dtype, mlp.wo.weight.dtype) == (torch.float16, torch.float32)
+    with torch.no_grad():
+        assert error(loaded(TOKENS)[0], model(TOKENS)[0]) < 2e-2
+
+
 @pytest.mark.parametrize("cache", ["dynamic", "static"])
 def test_generation(llama, cache):
     keywords = {"max_new_tokens": 6, "do_sample": False, "cache_implementation": cache}
@@ -295,7 +309,7 @@ def test_a_quantised_router_is_decoded_with_a_warning(tmp_path):
 
 
 @pytest.mark.parametrize("format", ["nvfp4", "mxfp4"])
-@pytest.mark.parametrize("architecture", ["qwen2", "qwen3_moe"])
+@pytest.mark.parametrize("architecture", ["qwen2", "qwen3_moe", "mixtral"])
 def test_in_place_gives_what_the_command_writes(cli, tmp_path, architecture, format):
     model, source, written = dense_model(architecture), tmp_path / "source", tmp_path / "written"
     model.save_pretrained(source)
@@ -309,7 +323,9 @@ def test_in_place_gives_what_the_command_writes(cli, tmp_path, architecture, for
         json.loads((folder / "config.json").read_text())["quantization_config"]
         for folder in (tmp_path / "saved", written)
     )
-    assert sorted(ours.pop("ignore")) == sorted(theirs.pop("ignore"))
+    # The command knows Mixtral's router by its stored name, and the model by its module's.
+    ignored = [name.replace("block_sparse_moe", "mlp") for name in theirs.pop("ignore")]
+    assert sorted(ours.pop("ignore")) == sorted(ignored)
     assert ours == theirs
 
 
@@ -346,13 +362,17 @@ def test_a_failure_in_place_changes_nothing(llama):
 
 # Not NVFP4 experts, which transformers decodes without their weight_global_scale.
 @pytest.mark.parametrize(
-    ("architecture", "format"), [("llama", "nvfp4"), ("llama", "mxfp4"), ("qwen3_moe", "mxfp4")]
+    ("architecture", "format"),
+    [("llama", "nvfp4"), ("llama", "mxfp4"), ("qwen3_moe", "mxfp4"), ("mixtral", "mxfp4")],
 )
 def test_compressed_tensors_loads_what_is_saved(tmp_path, architecture, format):
     pytest.importorskip("compressed_tensors", reason="compressed-tensors is not installed")
     model = wt.quantize_(dense_model(architecture), format)
     model.save_pretrained(tmp_path)
     theirs = transformers.AutoModelForCausalLM.from_pretrained(tmp_path, dtype=torch.bfloat16)
+    if architecture == "mixtral":  # transformers does not cast a tensor that it renames.
+        for layer in theirs.model.layers:
+            layer.mlp.gate.bfloat16()
     assert error(logits(theirs), logits(model)) < 5e-2
 
 

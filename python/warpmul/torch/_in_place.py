@@ -25,6 +25,11 @@ from ._saving import Header, Piece
 from ._surgery import pack_linears, replace
 from ._weight import Weight
 
+_NAMED = {role: f"{role}_proj" for role in ROLES}
+_NUMBERED = {"gate": "w1", "up": "w3", "down": "w2"}
+# From a layer of experts and the name that each role is saved under.
+_Build = Callable[[nn.Module, dict[str, str]], Experts]
+
 
 def _piece(module: str, format: str, shape: Sequence[int], at: int | slice) -> Piece:
     """Saved as compressed-tensors does."""
@@ -70,12 +75,12 @@ def _linear_weight(
 
 def _plan_experts(
     path: str, old: nn.Module, form: ExpertsForm, format: str, options: Options | None
-) -> Callable[[nn.Module], Experts]:
+) -> _Build:
     """Checks them now. What it returns keeps no dense weights alive."""
     stacks = {role: "down_proj" if role == "down" else "gate_up_proj" for role in ROLES}
     largest = {name: _largest(getattr(old, name), f"{path}.{name}") for name in {*stacks.values()}}
 
-    def build(dense: nn.Module) -> Experts:
+    def build(dense: nn.Module, leaves: dict[str, str]) -> Experts:
         weights, biases = [], []
         for role, name in stacks.items():
             matrices, bias = getattr(dense, name), getattr(dense, f"{name}_bias", None)
@@ -84,7 +89,7 @@ def _plan_experts(
             tensors = stack((pack(_round(m, format, most)) for m, most in each), form.experts)
             weights.append(weight := Weight._of(format, tensors))
             weight._pieces = tuple(
-                _piece(f"{path}.{e}.{role}_proj", format, weight.shape[1:], e)
+                _piece(f"{path}.{e}.{leaves[role]}", format, weight.shape[1:], e)
                 for e in range(form.experts)
             )
             biases.append(None if bias is None else alone(bias.detach()[:, form.rows[role]]))
@@ -96,7 +101,7 @@ def _plan_experts(
 
 def _choose(
     model: nn.Module, format: str, ignore: Sequence[str], options: Options | None
-) -> tuple[dict[str, float], dict[str, Callable[[nn.Module], Experts]]]:
+) -> tuple[dict[str, float], dict[str, _Build]]:
     """The linear layers with their greatest magnitudes, and the layers of experts."""
     uses = Counter(id(each) for _, each in model.named_parameters(remove_duplicate=False))
     linears, experts = {}, {}
@@ -145,13 +150,15 @@ def quantize_(
     if not linears and not experts:
         raise ValueError("the model holds no nn.Linear or experts to quantise")
 
+    if is_transformers:
+        from ._quantizer import mark_quantized, numbers_expert_matrices
+
     for path, build in experts.items():
-        replace(model, path, build(model.get_submodule(path)))
+        leaves = _NUMBERED if is_transformers and numbers_expert_matrices(model, path) else _NAMED
+        replace(model, path, build(model.get_submodule(path), leaves))
     make = partial(_linear_weight, model, format, linears)
     pack_linears(model, linears, make, lambda _: True, options)
     if is_transformers:
-        from ._quantizer import mark_quantized
-
         left = (name for name, each in model.named_parameters() if each.ndim == 2)
         kept = [name.removesuffix(".weight") for name in left if name.endswith(".weight")]
         mark_quantized(model, quantization_config(format, kept), {})

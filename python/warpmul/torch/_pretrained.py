@@ -17,7 +17,12 @@ import transformers
 from huggingface_hub import snapshot_download
 from torch import Tensor, nn
 from transformers.conversion_mapping import get_model_conversion_mapping
-from transformers.core_model_loading import WeightConverter, WeightRenaming, rename_source_key
+from transformers.core_model_loading import (
+    WeightConverter,
+    WeightRenaming,
+    build_glob_alternation,
+    rename_source_key,
+)
 
 from .._contents import read_contents
 from .._dialects import COMPANIONS
@@ -42,6 +47,16 @@ _REFUSED_KEYWORDS = (
 
 def _some(names: Sequence[str]) -> str:
     return ", ".join(names[:3]) + (f" and {len(names) - 3} more" if len(names) > 3 else "")
+
+
+def _widen(model: Any) -> None:
+    """Gives float32 now to what the model keeps in it. transformers would cast codes as well."""
+    if plan := model._get_dtype_plan(model.config.dtype):
+        pattern, *_ = build_glob_alternation([*plan])
+        for name, tensor in model.state_dict(keep_vars=True).items():
+            if tensor.is_floating_point() and pattern.search(name):
+                tensor.data = tensor.data.float()
+        model._keep_in_fp32_modules, model._keep_in_fp32_modules_strict = set(), set()
 
 
 class _Names:
@@ -87,6 +102,7 @@ class _Loader:
         }
 
     def convert(self, model: Any) -> None:
+        _widen(model)
         names, modules = _Names(model, self._key_mapping), dict.fromkeys(self.reader.layers)
         for holder, roles in self._experts.items():
             if self._convert_experts(model, names, holder, roles):

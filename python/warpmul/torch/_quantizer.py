@@ -7,6 +7,8 @@ from collections.abc import Callable
 from typing import Any
 
 from torch import Tensor, nn
+from transformers.conversion_mapping import get_model_conversion_mapping
+from transformers.core_model_loading import WeightConverter, rename_source_key
 from transformers.quantizers import HfQuantizer, register_quantizer
 from transformers.utils.quantization_config import QuantizationConfigMixin
 
@@ -46,6 +48,13 @@ class Quantizer(HfQuantizer):
         self, model: nn.Module
     ) -> tuple[dict[str, Any], dict[str, str]]:
         return checkpoint_tensors(model) | self.extras, {}
+
+
+def numbers_expert_matrices(model: Any, path: str) -> bool:
+    """Whether transformers looks for these experts' matrices under w1, w3 and w2."""
+    rules = get_model_conversion_mapping(model)
+    converters = [rule for rule in rules if isinstance(rule, WeightConverter)]
+    return rename_source_key(f"{path}.0.w1.weight", [], converters)[1] is not None
 
 
 def mark_quantized(model: Any, config: dict[str, Any], extras: dict[str, Tensor]) -> None:
