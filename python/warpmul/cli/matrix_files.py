@@ -72,6 +72,19 @@ def _check_entries(header: str, entries: str, fields: dict[str, str], promised: 
         raise ValueError(miscount)
 
 
+def _check_one_triangle(listed: Coordinates, symmetry: str) -> None:
+    """SciPy mirrors every entry, so one that is listed on both sides would count twice."""
+    places = listed.row.astype(np.int64) << 32 | listed.col
+    mirrors = listed.col.astype(np.int64) << 32 | listed.row
+    both = np.intersect1d(places[places > mirrors], mirrors[places < mirrors])
+    if both.size:
+        row, column = (index + 1 for index in divmod(int(both[0]), 2**32))
+        raise ValueError(
+            f"it is {symmetry}, but lists both {row} {column} and {column} {row}; "
+            "keep one triangle, or call it general"
+        )
+
+
 def _matrix_market(file: TextIO) -> Matrix:
     from scipy.io import mminfo, mmread
 
@@ -93,7 +106,14 @@ def _matrix_market(file: TextIO) -> Matrix:
     _check_entries(header, entries, fields, promised)
     if form == "array" and not promised:
         return np.zeros((rows, columns))
-    return mmread(io.BytesIO((header + entries).encode()), spmatrix=False)
+
+    def read_as(symmetry_word: str) -> Matrix:
+        text = header.replace(symmetry, symmetry_word, 1) + entries
+        return mmread(io.BytesIO(text.encode()), spmatrix=False)
+
+    if form == "coordinate" and symmetry != "general":
+        _check_one_triangle(read_as("general"), symmetry)
+    return read_as(symmetry)
 
 
 # ---- DLMC ----------------------------------------------------------------------------------------
