@@ -4,6 +4,8 @@ import json
 import os
 import pickle
 import shutil
+import subprocess
+import sys
 import zipfile
 from pathlib import Path
 
@@ -14,7 +16,7 @@ import scipy.sparse as sp
 
 import warpmul as wm
 from files import read_all, save, save_shards, snapshot
-from programs import python
+from programs import environment, python
 
 QUICK = ("--samples", "1", "--sample-us", "1", "--pause", "0", "--no-peer", "--device", "cpu")
 X = np.arange(-128, 128, dtype="f").reshape(8, 32) % 7
@@ -193,6 +195,12 @@ def test_what_would_not_fit_in_memory_is_refused_unread(cli_error):
         path.unlink()
 
 
+@pytest.mark.parametrize("source", ["--pattern=x.npy", "--checkpoint=model"])
+@pytest.mark.parametrize("tokens", ["1, 2", "1,0", "1k", ""])
+def test_bad_tokens_are_named_for_either_source(cli_error, source, tokens):
+    assert f"--tokens is {tokens!r}" in cli_error("bench", source, "--tokens", tokens)
+
+
 def test_a_run_that_was_cut_short_is_announced(cli, run):
     saved = json.loads(run("bench", "1x8x32", *QUICK, "--json"))
     Path("run.json").write_text(json.dumps(saved | {"complete": False}), "utf-16")
@@ -280,6 +288,43 @@ def test_pictures_appear_together_or_not_at_all(cli, writer, folder):
     assert snapshot(folder) == before
 
 
+@pytest.mark.parametrize(
+    "writer",
+    [
+        WRITERS[1],
+        WRITERS[-1],
+        f"bench 1x8x32 {' '.join(QUICK)} -o old/roofline.svg",
+        f"tune 1x8x32 {' '.join(QUICK)} --no-save -o old/roofline.svg",
+    ],
+    indirect=True,
+)
+def test_a_read_only_file_is_not_replaced(cli, writer, folder):
+    Path("old/roofline.svg").chmod(0o444)
+    before = snapshot(folder)
+    status, _, errors = cli(*writer)
+    assert status == 1
+    assert "roofline.svg: it is read-only" in errors
+    assert snapshot(folder) == before
+
+
+@pytest.mark.parametrize(
+    ("words", "cause"),
+    [
+        ("matmul x.mtx x.mtx --transpose-b -o x.mtx", "the output is .npy"),
+        ("matmul x.mtx x.mtx --transpose-b -o Y.SMTX.gz", "the output is .npy"),
+        ("linear x.npy model:a -o model/model.safetensors", "the output is .npy"),
+        ("linear x.npy x.npy -o results/", "names a folder"),
+        ("bench --pattern x.mtx --tokens 1 -o x.mtx", "the output is .json"),
+        ("tune --pattern x.npy --tokens 1 --no-save -o x.npy", "the output is .json"),
+    ],
+)
+def test_an_output_is_not_named_as_what_it_is_not(cli_error, folder, words, cause):
+    scipy.io.mmwrite("x.mtx", sp.coo_array(X))
+    before = snapshot(folder)
+    assert cause in cli_error(*words.split())
+    assert snapshot(folder) == before
+
+
 def test_an_output_keeps_its_mode_and_its_links_and_may_be_an_input(run):
     Path("x.npy").chmod(0o600)
     Path("link.npy").symlink_to("x.npy")
@@ -293,3 +338,43 @@ def test_the_current_folder_is_filled_and_not_replaced(run, monkeypatch):
     monkeypatch.chdir("here")
     run("quantize", "../model", "-o", ".")
     assert {path.name for path in Path().iterdir()} == {"config.json", "model.safetensors"}
+
+
+# ---- Standard output -----------------------------------------------------------------------------
+
+
+def redirected(words, redirection="", output=None):
+    """The status and the errors, with output buffered as it is for users."""
+    shell = ["sh", "-c", f'exec "$@" {redirection}', "sh", sys.executable, "-m", "warpmul", *words]
+    variables = environment() | {"PYTHONUNBUFFERED": ""}
+    done = subprocess.run(shell, env=variables, stdout=output, stderr=subprocess.PIPE, text=True)
+    return done.returncode, done.stderr
+
+
+@pytest.mark.parametrize(
+    "words", [["--help"], ["inspect", "model"], ["tune", "--help"], ["bench", "1x8x32", *QUICK]]
+)
+def test_a_closed_pipe_ends_a_command_quietly(words):
+    reading, writing = os.pipe()
+    os.close(reading)
+    assert redirected(words, output=writing) == (141, "")
+    os.close(writing)
+
+
+@pytest.mark.skipif(not Path("/dev/full").exists(), reason="there is no /dev/full")
+def test_output_to_a_full_disk_is_one_error():
+    status, errors = redirected(["inspect", "model", "--json"], ">/dev/full")
+    assert (status, errors) == (1, "warpmul: error: [Errno 28] No space left on device\n")
+
+
+def test_a_product_needs_no_standard_output():
+    assert redirected(["linear", "x.npy", "x.npy", "-o", "y.npy"], ">&-") == (0, "")
+    assert np.array_equal(np.load("y.npy"), X @ X.T)
+
+
+def test_in_a_log_an_error_follows_the_table_that_it_is_about(run):
+    saved = json.loads(run("bench", "1x8x32", *QUICK, "--json", "-o", "old.json"))
+    saved["results"][0]["candidates"][0]["median_us"] *= 2
+    Path("new.json").write_text(json.dumps(saved))
+    assert redirected(["report", "new.json", "--compare", "old.json"], ">log 2>&1")[0] == 1
+    assert Path("log").read_text().splitlines()[-1].startswith("warpmul: error: 1 of 1 shapes")

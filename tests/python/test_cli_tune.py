@@ -146,6 +146,18 @@ def test_a_checkpoint_of_dense_and_fp8_layers_is_tuned_as_it_is_stored(cli, cach
     expect_origins(device, dict.fromkeys(products, "cache"))
 
 
+@pytest.mark.parametrize("command", ["bench", "tune"])
+@pytest.mark.parametrize("x_type", ["fp16", "nvfp4"])
+def test_a_dense_head_does_not_rule_out_other_activations(cli, cache, rng, command, x_type):
+    tensors = layer_tensors("fc", Fp4.random(rng, (96, 64)))
+    save(Path("model.safetensors"), tensors | {"lm_head.weight": np.ones((40, 64), "bfloat16")})
+    words = f"--checkpoint model.safetensors --tokens 4 --x-type {x_type} --device cpu --json"
+    status, output, errors = cli(command, *words.split(), *QUICK)
+    assert status == 0, errors
+    rows = json.loads(output)["results"]
+    assert {row["w_type"]: row["x_type"] for row in rows} == {"nvfp4": x_type, "bf16": "bf16"}
+
+
 def test_python_takes_the_winners_for_groups_and_experts(cli, cache, device):
     layer = "4x32x64:moe:experts=3:top=2"
     tune(

@@ -55,18 +55,24 @@ def _describe(error: Exception) -> str:
     return str(error) or type(error).__name__
 
 
-def main(arguments: Sequence[str] | None = None) -> int:
+def _run_command(arguments: Sequence[str] | None) -> int:
     parser = _parser()
     parsed, others = parser.parse_known_args(arguments)
-    if others and parsed.command not in _TIMING_COMMANDS:
+    if parsed.command in _TIMING_COMMANDS:
+        return int(parsed.run(parsed, others))
+    if others:
         parser.error(f"unrecognized arguments: {' '.join(others)}")
+    parsed.run(parsed)
+    return 0
+
+
+def main(arguments: Sequence[str] | None = None) -> int:
     try:
-        if parsed.command in _TIMING_COMMANDS:
-            return int(parsed.run(parsed, others))
-        parsed.run(parsed)
-        sys.stdout.flush()
-    except BrokenPipeError:  # As in `warpmul info | head -1`; the flush at exit must not fail too.
-        os.dup2(os.open(os.devnull, os.O_WRONLY), sys.stdout.fileno())
+        try:
+            return _run_command(arguments)
+        finally:
+            sys.stdout.flush()  # Here its failure is caught, and in a log it precedes any error.
+    except BrokenPipeError:  # As in `warpmul info | head -1`.
         return 128 + signal.SIGPIPE
     except (ValueError, TypeError, KeyError, OSError, RuntimeError, MemoryError) as error:
         note(f"error: {_describe(error)}")
@@ -74,7 +80,6 @@ def main(arguments: Sequence[str] | None = None) -> int:
     except KeyboardInterrupt:
         note("interrupted")
         return 128 + signal.SIGINT
-    return 0
 
 
 def run() -> NoReturn:
@@ -83,4 +88,8 @@ def run() -> NoReturn:
         if signal.getsignal(number) != signal.SIG_IGN:  # As under nohup.
             signal.signal(number, signal.default_int_handler)
     warnings.showwarning = lambda message, *_, **__: note(f"warning: {message}")
-    sys.exit(main())
+    nowhere = os.open(os.devnull, os.O_WRONLY)
+    sys.stdout = sys.stdout or os.fdopen(nowhere, "w")  # It is None after `>&-`.
+    status = main()
+    os.dup2(nowhere, sys.stdout.fileno())  # What could not be written must not fail again at exit.
+    sys.exit(status)

@@ -8,11 +8,13 @@ import sys
 import tempfile
 from collections.abc import Iterator
 from contextlib import contextmanager
+from functools import partial
 from pathlib import Path
 
 from . import checkpoint_shapes, patterns
 from .compare import compare
 from .messages import note, say
+from .output import check_file, file_name
 from .runs import Run, read_run
 
 PROGRAM = Path(__file__).parents[1] / "warpmul-bench"
@@ -25,12 +27,16 @@ Regressions
   --compare OLD.json   fail if a shape is over 5% slower; with no shapes, run those of OLD.json"""
 
 
-def add_arguments(parser: argparse.ArgumentParser) -> None:
-    """Only those that matter here; all others are warpmul-bench's."""
+def add_timing_arguments(parser: argparse.ArgumentParser) -> None:
+    """Those of bench and tune that matter here; all others are warpmul-bench's."""
     checkpoint_shapes.add_arguments(parser)
     patterns.add_arguments(parser)
+    parser.add_argument("-o", "--output", type=partial(file_name, ".json"))
+
+
+def add_arguments(parser: argparse.ArgumentParser) -> None:
+    add_timing_arguments(parser)
     parser.add_argument("--compare", type=Path)
-    parser.add_argument("-o", "--output")
 
 
 @contextmanager
@@ -38,21 +44,27 @@ def shapes_from_files(
     given: argparse.Namespace, tokens: str, as_served: bool
 ) -> Iterator[list[str]]:
     """The arguments for --checkpoint and --pattern, whose bitmaps last as long as this."""
-    layers = given
-    if given.pattern and given.checkpoint is None:
-        layers = argparse.Namespace(**vars(given) | {"tokens": None})
+    if given.tokens is not None and not re.fullmatch(r"(0*[1-9][0-9]*,)+", f"{given.tokens},"):
+        raise ValueError(f"--tokens is {given.tokens!r}; it must be like 1,16,256")
+    if given.tokens is not None and given.checkpoint is None and not given.pattern:
+        raise ValueError("--tokens needs --checkpoint or --pattern")
     with tempfile.TemporaryDirectory() as folder:
         yield [
-            *checkpoint_shapes.arguments(layers, tokens, as_served),
+            *checkpoint_shapes.arguments(given, tokens, as_served),
             *patterns.arguments(given, Path(folder)),
         ]
 
 
-def run_program(arguments: list[str], more_help: str) -> int:
+def run_program(arguments: list[str], output: Path | None, more_help: str) -> int:
     if not PROGRAM.is_file():
         raise ValueError(f"{PROGRAM} is missing; build or install warpmul again")
+    if output:
+        check_file(output)
+        arguments = ["-o", str(output), *arguments]
     sys.stdout.flush()
     status = subprocess.call([PROGRAM, *arguments])
+    if status == -signal.SIGPIPE:
+        raise BrokenPipeError
     if status < 0:
         raise RuntimeError(f"warpmul-bench was ended by a signal: {signal.strsignal(-status)}")
     if status == 0 and _asks_for_help(arguments):
@@ -78,13 +90,13 @@ def _repeating(old: Run, given: list[str]) -> list[str]:
     return ["--device", old.device, *load, *given, "--", *shapes]
 
 
-def _run_and_compare(old_path: Path, output: str | None, given: list[str]) -> int:
+def _run_and_compare(old_path: Path, output: Path | None, given: list[str]) -> int:
     old = read_run(old_path)
-    if output and Path(output).exists() and old_path.samefile(output):
+    if output and output.exists() and old_path.samefile(output):
         raise ValueError(f"-o would replace {old_path}, which is the run to compare with")
     with tempfile.TemporaryDirectory() as scratch:
-        new_path = Path(scratch, "run.json") if output is None else Path(output)
-        status = run_program(["-o", str(new_path), *_repeating(old, given)], _HELP)
+        new_path = output or Path(scratch, "run.json")
+        status = run_program(_repeating(old, given), new_path, _HELP)
         if status == 0:
             compare(old, read_run(new_path), note if "--json" in given else say)
     return status
@@ -95,5 +107,4 @@ def run(arguments: argparse.Namespace, others: list[str]) -> int:
         given = [*shapes, *others]
         if arguments.compare is not None and not _asks_for_help(others):
             return _run_and_compare(arguments.compare, arguments.output, given)
-        output = [] if arguments.output is None else ["-o", arguments.output]
-        return run_program([*output, *given], _HELP)
+        return run_program(given, arguments.output, _HELP)

@@ -1,7 +1,6 @@
 """From --checkpoint to warpmul-bench's shapes."""
 
 import argparse
-import re
 
 from .. import _layer_names as layers
 from .._dialects import Layer, find_layers
@@ -47,6 +46,8 @@ def _as_stored(files: TensorFiles) -> _Layers:
         role, words = layers.role(name), short_name(weight.dtype)
         if weight.dtype not in FLOATS or role not in (None, "output head") or 0 in weight.shape:
             continue
+        if quantized:  # Then --x-type is for those; a dense layer takes only its own type.
+            words += f":x={words}"
         turned = has_conv1d and role is None
         found[name] = (
             (weight.shape[::-1], f"{words}:w_transposed") if turned else (weight.shape, words)
@@ -85,8 +86,6 @@ def _products(files: TensorFiles, found: _Layers, op: str, tokens: str, biases: 
 
 
 def _shapes(given: argparse.Namespace, tokens: str, as_served: bool) -> list[str]:
-    if not re.fullmatch(r"[0-9]+(,[0-9]+)*", tokens):
-        raise ValueError(f"--tokens is {tokens!r}; it must be like 1,16,256")
     if given.op is not None and given.op not in _KINDS:
         raise ValueError(f"--op is {given.op!r}; a checkpoint has {', '.join(_KINDS)}")
     files = TensorFiles(given.checkpoint)
@@ -118,7 +117,6 @@ def arguments(given: argparse.Namespace, default_tokens: str, as_served: bool) -
     if given.checkpoint is not None:
         tokens = default_tokens if given.tokens is None else given.tokens
         return passed_on + _shapes(given, tokens, as_served)
-    for option, value in (("tokens", given.tokens), ("experts-per-token", given.experts_per_token)):
-        if value is not None:
-            raise ValueError(f"--{option} needs --checkpoint")
+    if given.experts_per_token is not None:
+        raise ValueError("--experts-per-token needs --checkpoint")
     return passed_on

@@ -1,10 +1,16 @@
 """Output is built aside, and takes its name only if all goes well."""
 
+import argparse
 import shutil
+import stat
 import tempfile
 from collections.abc import Iterator
 from contextlib import contextmanager
 from pathlib import Path
+
+from .matrix_files import reader_for
+
+_SUFFIXES = (".npy", ".json", ".safetensors")  # With sparse matrices', all that commands read.
 
 
 @contextmanager
@@ -29,9 +35,20 @@ def _replace(target: Path, draft: Path) -> None:
     draft.replace(target)
 
 
+def file_name(suffix: str, text: str) -> Path:
+    """A name of another format asks for what is not written, or is an input's by mistake."""
+    if text.endswith("/"):
+        raise argparse.ArgumentTypeError(f"{text} names a folder, but the output is one file")
+    if reader_for(text) or (text.lower().endswith(_SUFFIXES) and not text.lower().endswith(suffix)):
+        raise argparse.ArgumentTypeError(f"{text} names another format; the output is {suffix}")
+    return Path(text)
+
+
 def check_file(path: Path) -> None:
     if path.exists() and not path.is_file():
         raise ValueError(f"cannot write {path}: it is not a regular file")
+    if path.exists() and not path.stat().st_mode & stat.S_IWUSR:  # A rename would not mind.
+        raise ValueError(f"cannot write {path}: it is read-only")
     if not (folder := path.resolve().parent).is_dir():
         raise ValueError(f"cannot write {path}: there is no folder {folder}")
 

@@ -1,6 +1,7 @@
 """What the commands that multiply files share: their options, and the saving of a result."""
 
 import argparse
+from functools import partial
 from pathlib import Path
 from types import SimpleNamespace
 
@@ -10,7 +11,7 @@ from .._options import ACTIVATIONS, Activation, ClampedSwiGLU
 from .._place import Array, Place
 from .messages import say
 from .options import add_arithmetic_arguments, add_device_argument
-from .output import replacing
+from .output import file_name, replacing
 
 _NAMES = ", ".join(["none", *filter(None, ACTIVATIONS)])
 _GATED_NAMES = f"{_NAMES}, clamped_swiglu[:ALPHA,BETA,LIMIT]"
@@ -42,7 +43,12 @@ def add_arguments(parser: argparse.ArgumentParser, may_gate: bool) -> None:
     add_arithmetic_arguments(parser)
     add_device_argument(parser)
     parser.add_argument(
-        "-o", "--output", metavar="OUT.npy", type=Path, required=True, help="the result, as float32"
+        "-o",
+        "--output",
+        metavar="OUT.npy",
+        type=partial(file_name, ".npy"),
+        required=True,
+        help="the result, as float32",
     )
 
 

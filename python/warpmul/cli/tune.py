@@ -3,7 +3,7 @@
 import argparse
 
 from . import checkpoint_shapes, patterns
-from .bench import run_program, shapes_from_files
+from .bench import add_timing_arguments, run_program, shapes_from_files
 
 _TOKENS = "1,2,4,8,16,32,64,128,256"
 _TAKEN = "each distinct layer with its bias, gated pair and layer of experts, or just --op's"
@@ -13,11 +13,9 @@ warpmul tune runs warpmul-bench --tune."""
 
 
 def add_arguments(parser: argparse.ArgumentParser) -> None:
-    """Only those that matter here; all others are warpmul-bench's."""
-    checkpoint_shapes.add_arguments(parser)
-    patterns.add_arguments(parser)
+    add_timing_arguments(parser)
 
 
 def run(arguments: argparse.Namespace, others: list[str]) -> int:
     with shapes_from_files(arguments, _TOKENS, as_served=True) as shapes:
-        return run_program(["--tune", *shapes, *others], _HELP)
+        return run_program(["--tune", *shapes, *others], arguments.output, _HELP)
