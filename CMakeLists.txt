@@ -5,7 +5,7 @@ file(STRINGS include/warpmul.h version_lines REGEX "^#define WM_VERSION_")
 string(REGEX MATCHALL "[0-9]+" version "${version_lines}")
 list(JOIN version . version)
 project(warpmul VERSION ${version} LANGUAGES C
-        DESCRIPTION "Matrix products on FP4, FP8 and dense weights, for NVIDIA GPUs and CPUs")
+        DESCRIPTION "Matrix products on FP4, FP8, dense and sparse weights, for NVIDIA GPUs and CPUs")
 
 include(GNUInstallDirs)
 find_package(OpenMP REQUIRED COMPONENTS C)
