@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import itertools
+import math
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass, replace
 from enum import IntEnum
@@ -165,8 +166,8 @@ class Batches(NamedTuple):
 
     @classmethod
     def of(cls, axes: Sequence[Axis], operands: int) -> Batches:
-        """With the longest inside."""
-        outer = sorted(merge(axes), key=lambda axis: axis.size)
+        """With the longest inside; or an empty one, for then the others' steps mean nothing."""
+        outer = sorted(merge(axes), key=lambda axis: axis.size or math.inf)
         return cls(outer.pop() if outer else Axis(1, (STILL,) * operands), outer)
 
     @classmethod

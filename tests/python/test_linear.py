@@ -68,6 +68,14 @@ def test_batch_axes_broadcast(kind, shapes, m, x_type, layout, bias_has_row_axis
     reference.linear(x_values, w.values, bias).check(result)
 
 
+@pytest.mark.parametrize(
+    ("x_batch", "w_batch"), [((2, 1), (0,)), ((0,), (2, 1)), ((3, 1, 2), (0, 1)), ((0,), (0,))]
+)
+def test_an_empty_batch_broadcasts(any_kind, x_batch, w_batch):
+    x, w = (any_kind.put(np.ones((*batch, 3, 8)), "float16") for batch in (x_batch, w_batch))
+    assert tuple(wm.linear(x, w).shape) == (*np.broadcast_shapes(x_batch, w_batch), 3, 3)
+
+
 @pytest.mark.parametrize("batch", [(), (3,)])
 def test_a_vector_loses_its_row_axis(any_kind, rng, batch):
     w, x = Fp4.random(rng, (*batch, 9, 32)), any_kind.put(rng.normal(size=32), "float16")
