@@ -63,6 +63,11 @@ def place_for(device: Any, now: Place | None = None) -> Place:
     return own_place(full_name(name))
 
 
+def device_of(place: Place) -> Any:
+    """What `place_for` takes to give this place."""
+    return sys.modules["torch"].device(place.device) if place.kind == "PyTorch" else place.device
+
+
 def float_type(dtype: Any, name: str) -> str:
     """The name of a NumPy or PyTorch type, or of one given by name."""
     found = str(dtype).removeprefix("torch.") if is_torch(dtype, "dtype") else str(np.dtype(dtype))

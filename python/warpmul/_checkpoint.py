@@ -8,7 +8,7 @@ from typing import Any
 import numpy as np
 from numpy.typing import NDArray
 
-from ._arrays import place_for
+from ._arrays import device_of, place_for
 from ._dialects import Layer, find_layers, other_schemes
 from ._fp8 import block_argument, grid_shape
 from ._layout import FP8_TYPES
@@ -102,6 +102,10 @@ class Checkpoint(Mapping[str, Any]):
 
     def __len__(self) -> int:
         return len(self._names)
+
+    def __reduce__(self) -> tuple[Any, ...]:
+        """A copy opens the files again."""
+        return load, (self._files.path, device_of(self._place))
 
     def __repr__(self) -> str:
         counts = f"{len(self._layers)} quantised, {len(self) - len(self._layers)} other"

@@ -1,5 +1,6 @@
 import json
 import os
+import pickle
 
 import numpy as np
 import pytest
@@ -90,6 +91,14 @@ def test_a_file_that_is_saved_again_is_not_read_at_its_old_offsets(tmp_path, oth
     with pytest.raises(ValueError, match=r"a\.safetensors was .*changed after it was opened"):
         opened["b"]
     assert wm.load(path)["b"] == 1
+
+
+@pytest.mark.parametrize("as_tensors", [False, True])
+def test_a_checkpoint_can_be_sent_to_another_process(tmp_path, as_tensors):
+    device = pytest.importorskip("torch").device("cpu") if as_tensors else None
+    opened = wm.load(save(tmp_path / "a.safetensors", {"b": one(value=2)}), device)
+    received = pickle.loads(pickle.dumps(opened))["b"]
+    assert (type(received), received.item()) == (type(opened["b"]), 2)
 
 
 def test_the_model_wins_over_a_second_copy_beside_it(tmp_path, fp4):
