@@ -4,7 +4,7 @@ from functools import cache
 from typing import Any
 
 import numpy as np
-from numpy.typing import NDArray
+from numpy.typing import DTypeLike, NDArray
 
 from . import _native
 from ._devices import full_name
@@ -33,6 +33,11 @@ class DeviceArray:
     def numpy(self) -> NDArray[Any]:
         """A copy in host memory."""
         return self._view.place.download(self._view)
+
+    def __array__(self, dtype: DTypeLike | None = None, copy: bool | None = None) -> NDArray[Any]:
+        if copy is False:
+            raise ValueError("NumPy cannot read a DeviceArray without a copy")
+        return np.asarray(self.numpy(), dtype)
 
     def __reduce__(self) -> tuple[Any, ...]:
         return DeviceArray, (self.numpy(), self.device)

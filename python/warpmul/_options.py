@@ -3,6 +3,8 @@
 from dataclasses import KW_ONLY, dataclass, replace
 from typing import Any, Literal, TypeAlias
 
+import numpy as np
+
 Strategy: TypeAlias = Literal["two_pass", "sequential", "interleaved"]
 Precision: TypeAlias = Literal["tf32", "split", "fast"]
 Origin: TypeAlias = Literal["model", "cache", "stale"]
@@ -71,7 +73,9 @@ class Options:
             raise TypeError(f"kernel is {self.kernel!r}; it must be a name or None")
         for name in ("stages", "cluster", "split"):
             value = getattr(self, name)
-            if not isinstance(value, int | None):
+            if isinstance(value, np.integer):
+                object.__setattr__(self, name, int(value))
+            elif not isinstance(value, int | None):
                 raise TypeError(f"{name} is {value!r}; it must be an integer or None")
             if value is not None and not 1 <= value < 2**31:
                 raise ValueError(f"{name} is {value}; it must be from 1 to 2**31 - 1, or None")

@@ -299,3 +299,17 @@ def test_views_with_gaps_are_refused_only_if_they_share_memory(kind, rng, name):
 def test_bad_options(keywords, error):
     with pytest.raises(error, match=next(iter(keywords))):
         wm.Options(**keywords)
+
+
+def test_options_take_numpy_integers():
+    options = wm.Options(stages=np.int64(3), cluster=np.uint8(1), split=np.int32(2))
+    assert repr(options) == repr(wm.Options(stages=3, cluster=1, split=2))
+
+
+def test_numpy_reads_a_device_array_by_copying(device):
+    values = np.arange(6, dtype="float16").reshape(2, 3)
+    array = wm.DeviceArray(values, device)
+    assert np.asarray(array).dtype == values.dtype
+    assert np.array_equal(np.asarray(array, "float64"), values)
+    with pytest.raises(ValueError, match="without a copy"):
+        array.__array__(copy=False)
