@@ -6,7 +6,6 @@ made before is repeated by shortcut.c, and never comes here.
 
 from collections.abc import Sequence
 from functools import lru_cache
-from types import SimpleNamespace
 from typing import Any, TypeAlias
 
 import numpy as np
@@ -15,6 +14,7 @@ from numpy.typing import NDArray
 from . import _native, _planning
 from ._arrays import view_of
 from ._layout import BLOCK_COLUMNS, FACTOR_TYPES, STILL, Spec, Triple, looped, spec_of
+from ._numpy_place import window
 from ._operation import Operation, Plan, Settings, Specs
 from ._options import encode_activation, encode_options
 from ._place import FLOATS, Place, extent, item_bytes
@@ -59,14 +59,7 @@ def _span(spec: Spec | None) -> tuple[int, int]:
 
 def _outline(spec: Spec, address: int) -> NDArray[Any]:
     """For NumPy to compare addresses. It may lie on a GPU, and must never be read."""
-    interface = {
-        "version": 3,
-        "data": (address, True),
-        "shape": spec.shape,
-        "strides": tuple(step[0] for step in spec.steps),
-        "typestr": f"|V{item_bytes(spec.type)}",
-    }
-    return np.asarray(SimpleNamespace(__array_interface__=interface))
+    return window(address, spec.shape, tuple(step[0] for step in spec.steps), item_bytes(spec.type))
 
 
 def _same_layout(one: Spec, other: Spec) -> bool:

@@ -25,6 +25,20 @@ def converted(array: NDArray[Any], dtype: str, name: str) -> NDArray[Any]:
     return result
 
 
+def window(
+    address: int, shape: Shape, strides: Shape, item_bytes: int, owner: NDArray[Any] | None = None
+) -> NDArray[Any]:
+    """Untyped items at an address. It keeps its owner alive, and is writeable only if that is."""
+    interface = {
+        "version": 3,
+        "data": (address, owner is None or not owner.flags.writeable),
+        "shape": shape,
+        "strides": strides,
+        "typestr": f"|V{item_bytes}",
+    }
+    return np.asarray(SimpleNamespace(__array_interface__=interface, owner=owner))
+
+
 @cache
 def _name(dtype: np.dtype[Any]) -> str:
     """NumPy takes microseconds to work it out."""
@@ -49,15 +63,8 @@ class NumPyPlace(Place):
         whole = (owner.ctypes.data, owner.shape, owner.strides)
         if (view.address, view.shape, view.strides) == whole:
             return owner
-        interface = {
-            "version": 3,
-            "data": (view.address, not owner.flags.writeable),
-            "shape": view.shape,
-            "strides": view.strides,
-            "typestr": f"|V{owner.itemsize}",
-        }
-        window = SimpleNamespace(__array_interface__=interface, owner=owner)
-        return np.asarray(window).view(owner.dtype)
+        items = window(view.address, view.shape, view.strides, owner.itemsize, owner)
+        return items.view(owner.dtype)
 
     def empty(self, shape: Shape, dtype: str) -> View:
         return self.view(np.empty(shape, dtype))
