@@ -7,6 +7,7 @@
 
 /* A call is a tuple: a plan's operands, each perhaps None, and last its hashable settings. */
 enum { MOST_SHORTCUTS = 4096, ALIGNMENT = 16 /* as in _place.py */ };
+enum { MOST_OFFSET_BITS = 40 };
 
 static const char SHORTCUT[] = "wm_shortcut";
 
@@ -33,9 +34,20 @@ static bool take_address(PyObject *stolen, void *pointer) {
     return taken;
 }
 
+/* A slice whose storage was freed has its offset for an address, so only low ones need asking. */
+static bool has_memory(PyObject *tensor, const void *address) {
+    if (!address || (uintptr_t)address >> MOST_OFFSET_BITS) return true;
+    PyObject *storage = PyObject_CallMethod(tensor, "untyped_storage", NULL);
+    void *start = NULL;
+    if (storage) take_address(call_method(storage, names.data_ptr), &start);
+    Py_XDECREF(storage);
+    return start;
+}
+
 /* All that a Spec is made from. */
 static PyObject *describe_tensor(PyObject *tensor, wm_operand *at) {
     if (!take_address(call_method(tensor, names.data_ptr), &at->data)) return NULL;
+    if (!has_memory(tensor, at->data)) return NULL;
     const uintptr_t address = (uintptr_t)at->data | ALIGNMENT;
     PyObject *facts = PyTuple_New(6);
     if (facts && put(facts, 0, PyLong_FromSize_t(address & -address)) &&

@@ -110,9 +110,10 @@ def fake():
     ],
 )
 def test_tensors_that_cannot_be_read(rng, make, error, words):
-    _native.shortcuts.clear()  # A repeated call does not look at the storage.
+    w = Fp4.random(rng, (8, 32)).on(Kind("torch-cpu"))
+    wm.linear(torch.ones(3, 32), w)  # So that the next call finds a shortcut.
     with pytest.raises(error, match=words):
-        wm.linear(make(), Fp4.random(rng, (8, 32)).on(Kind("torch-cpu")))
+        wm.linear(make(), w)
     with pytest.raises(error, match=words):
         wm.quantize(make(), "nvfp4")
 
