@@ -56,6 +56,7 @@ typedef struct wm_sparse_backend {
                          wm_stream stream);
     wm_status (*expand)(wm_context *context, const wm_expansion *job, wm_stream stream);
     double expansion_us, expanded_bytes_per_us; /* its cost */
+    bool copies_slices; /* while it packs them, if the job has a copy_pitch */
 } wm_sparse_backend;
 
 typedef struct wm_backend {

@@ -193,12 +193,19 @@ static void write_indices(const census *found, const wm_prepared *to) {
     memcpy(to->live_columns, list, s->live_columns * sizeof *list);
 }
 
+/* Whether packing writes the dense copy too, which saves reading the source again. */
+static bool packs_copy(const source *from, const wm_sparsity *s) {
+    return from->context->backend->sparse->copies_slices && !from->stored && s->has_dense_copy &&
+           s->piece_columns == 1 && s->live_columns == s->columns;
+}
+
 static wm_status pack_matrix(const source *from, const census *found, const wm_prepared *to) {
     const wm_sparsity *s = &found->layout.sparsity;
-    const int64_t padded_columns = wm_piece_column_count(s) + wm_band_slots(s, 0);
-    const wm_piece_packing job = {found->search, *to,
-                                  wm_band_count(s) * s->piece_rows / WM_STRIP_ROWS,
-                                  padded_columns * s->piece_columns};
+    const int64_t padded_columns = wm_piece_column_count(s) + wm_band_slots(s, 1) - 1;
+    const wm_piece_packing job = {
+        found->search, *to, wm_band_count(s) * s->piece_rows / WM_STRIP_ROWS,
+        padded_columns * s->piece_columns,
+        packs_copy(from, s) ? wm_copy_row_bytes(found->layout.type, s->columns) : 0};
     return from->context->backend->sparse->pack(from->context, &job, from->stream);
 }
 
@@ -226,7 +233,7 @@ static wm_status queue_values(const source *from, const census *found, const wm_
     const wm_prepared parts = wm_prepared_at(&to->layout, to->data);
     if (to->layout.sparsity.slots == 0) return WM_OK;
     WM_TRY(from->stored ? scatter_stored(from, found, &parts) : pack_matrix(from, found, &parts));
-    if (!to->layout.sparsity.has_dense_copy) return WM_OK;
+    if (!to->layout.sparsity.has_dense_copy || packs_copy(from, &to->layout.sparsity)) return WM_OK;
     const wm_matrix copy = wm_live_columns_at(to, to, parts.dense_copy);
     return wm_expand(from->context, from->stored ? to : &from->matrix, to, &copy, from->stream);
 }

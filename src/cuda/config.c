@@ -79,6 +79,12 @@ int64_t wm_slot_bytes(wm_tile tile) {
     return (int64_t)tile.tokens * tile.rows * wm_tile_loops(tile) * 4;
 }
 
+wm_partials wm_reserve_partials(size_t *end, wm_tile tile, int64_t bytes) {
+    const size_t flags =
+        wm_reserve(end, bytes / wm_slot_bytes(tile) * tile.groups * 4 * WM_MAX_SPANS * 8);
+    return (wm_partials){flags, wm_reserve(end, bytes)};
+}
+
 wm_workspace_map wm_map_workspace(const wm_problem *problem, const wm_gpu_config *config,
                                   int64_t partial_bytes) {
     const wm_tile tile = config->kernel->tile;
@@ -86,9 +92,7 @@ wm_workspace_map wm_map_workspace(const wm_problem *problem, const wm_gpu_config
     wm_workspace_map map;
     size_t end = 0;
     wm_reserve(&end, wm_copied_x_rows(problem, config) * config->x_row_bytes);
-    map.partial_flags =
-        wm_reserve(&end, partial_bytes / wm_slot_bytes(tile) * tile.groups * 4 * WM_MAX_SPANS * 8);
-    map.partial_sums = wm_reserve(&end, partial_bytes);
+    map.partials = wm_reserve_partials(&end, tile, partial_bytes);
     map.token_tiles = wm_reserve(
         &end, problem->grouped ? config->token_tiles * (int64_t)sizeof(wm_token_tile) : 0);
     for (int side = 0; side < 2; side++) {

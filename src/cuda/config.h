@@ -14,12 +14,17 @@ typedef struct wm_gpu_limits {
     double mma_clocks; /* portable: an SM's for 64 x 1 x 16, at its peak */
 } wm_gpu_limits;
 
+/* Where teams meet in the workspace. The two are equal if there are none. */
+typedef struct wm_partials {
+    size_t flags, sums;
+} wm_partials;
+
 /* Offsets into the workspace, once its start is aligned to WM_WORKSPACE_ALIGNMENT. */
 typedef struct wm_workspace_map {
-    size_t partial_flags, partial_sums; /* prepared activations come first, at 0 */
-    size_t token_tiles;                 /* grouped: their table */
-    size_t weights[2];                  /* copies of B and B2 */
-    size_t products[2];                 /* two-pass: gate and up, in FP32 */
+    wm_partials partials; /* prepared activations come first, at 0 */
+    size_t token_tiles;   /* grouped: their table */
+    size_t weights[2];    /* copies of B and B2 */
+    size_t products[2];   /* two-pass: gate and up, in FP32 */
     size_t end;
 } wm_workspace_map;
 
@@ -82,6 +87,8 @@ int64_t wm_copied_weight_rows(const wm_problem *problem, const wm_gpu_config *co
 
 /* Of one block's partial sums. */
 int64_t wm_slot_bytes(wm_tile tile);
+
+wm_partials wm_reserve_partials(size_t *end, wm_tile tile, int64_t bytes);
 
 wm_workspace_map wm_map_workspace(const wm_problem *problem, const wm_gpu_config *config,
                                   int64_t partial_bytes);

@@ -106,12 +106,6 @@ static const struct {
     .launch_us = 0.782,
 };
 
-/* The larger of two limits, and a little more where they are close and get in each other's way. */
-static double slower(double a, double b) {
-    const double a4 = a * a * a * a, b4 = b * b * b * b;
-    return sqrt(sqrt(sqrt(a4 * a4 + b4 * b4)));
-}
-
 static double wgmmas_in_step(wm_tile tile) {
     return tile.rows / 64.0 * wm_tile_slabs(tile) * 4 * wm_tile_loops(tile);
 }
@@ -125,7 +119,7 @@ static double products_in_step(wm_tile tile) {
 static double fp32_clocks(wm_tile tile, double width) {
     const double rows = tile.rows / 32.0 / tile.groups, tokens = width / 4; /* of one thread */
     const double loading = tile.groups * tile.k * (2 * rows + 4 * tokens);
-    return slower(products_in_step(tile) * width / 128, loading) / FIT.fp32_share;
+    return wm_slower(products_in_step(tile) * width / 128, loading) / FIT.fp32_share;
 }
 
 /* What a block takes in, if so many share each load of x. */
@@ -154,7 +148,7 @@ static double dense_step_us(const wm_gpu_config *config, double width) {
     /* Multicast spares L2, but an SM still has to take all of x in. */
     const double fetch_us = fmax(step_bytes(tile, width, 1) / FIT.dense_sm_bytes_per_us,
                                  config->token_tiles == 1 ? FIT.dense_fetch_us : 0);
-    return slower((clocks + scaling + FIT.per_step) / FIT.clocks_per_us, fetch_us);
+    return wm_slower((clocks + scaling + FIT.per_step) / FIT.clocks_per_us, fetch_us);
 }
 
 /* Four warps do the work of a wgmma, one on each scheduler. The limit is the tensor cores, the
@@ -173,8 +167,8 @@ static double portable_step_us(const wm_gpu_limits *limits, const wm_gpu_config 
         tile.math == WM_MATH_fp32 ? fp32_clocks(tile, width) : turns * limits->mma_clocks * width;
     const double shared =
         turns * PORTABLE.read_clocks * (x_reads + (wm_tile_is_fp4(tile) ? 0.25 : 1));
-    const double busy =
-        slower(multiplying, slower((issued + turns * width / 8) * PORTABLE.issue_clocks, shared));
+    const double busy = wm_slower(
+        multiplying, wm_slower((issued + turns * width / 8) * PORTABLE.issue_clocks, shared));
     const double alone =
         multiplying + issued / tile.groups * PORTABLE.lone_issue_clocks + PORTABLE.barrier_clocks;
     const double clocks = hypot(neighbours * busy, alone);
@@ -182,7 +176,7 @@ static double portable_step_us(const wm_gpu_limits *limits, const wm_gpu_config 
     const double fetch_us =
         fmax(neighbours * step_bytes(tile, width, 1) / FIT.dense_sm_bytes_per_us,
              PORTABLE.latency_us / wm_max(config->stages - 1, 1));
-    return slower(clocks / FIT.clocks_per_us, fetch_us);
+    return wm_slower(clocks / FIT.clocks_per_us, fetch_us);
 }
 
 double wm_step_us(const wm_gpu_limits *limits, const wm_gpu_config *config, double width,
@@ -289,7 +283,7 @@ static void predict_even(const wm_gpu_limits *limits, const wm_problem *problem,
     const double stalled_us = fmax(unshared_us(config, live_tokens, cut) - cut * each_us, 0);
     const double power_us =
         all_steps / limits->sms * step_power_us(config, tile.tokens, live_tokens);
-    info->compute_us = passes * (slower(most_steps * each_us, power_us) + stalled_us);
+    info->compute_us = passes * (wm_slower(most_steps * each_us, power_us) + stalled_us);
     const double reread = config->token_tiles > 1 ? FIT.reread_share : 0;
     info->memory_us = dram_us(limits, problem, (double)problem->batch * (1 + reread),
                               passes * m * (double)config->x_entries);
@@ -310,7 +304,7 @@ static void predict_even(const wm_gpu_limits *limits, const wm_problem *problem,
     const double memory_us = fmax(
         info->memory_us - (wm_prepares_x(config) || limits->portable ? 0 : FIT.early_start_us), 0);
     info->predicted_us =
-        before_us + slower(info->compute_us, memory_us) + passes * after_us +
+        before_us + wm_slower(info->compute_us, memory_us) + passes * after_us +
         (passes - 1) * (FIT.gate_us + 16 * m * (double)problem->n / limits->memory_bytes_per_us);
 }
 
@@ -375,12 +369,12 @@ static void predict_ragged(const wm_gpu_limits *limits, const wm_problem *proble
         problem->grouped && problem->batch > 1 && 4 * problem->m > problem->batch;
     const double idle = by_chance ? 0.5 : (ceil(waves) - waves) * (waves < 1 ? 1 : FIT.last_wave);
     const double block_us = fmax((waves + idle) * sum.busy_us / sum.tiles, sum.longest_us);
-    info->compute_us = slower(block_us, sum.power_us);
+    info->compute_us = wm_slower(block_us, sum.power_us);
     info->memory_us = sum.memory_us * (config.kernel->tile.k < 256 ? FIT.short_fetches : 1);
     info->wave_efficiency = sum.busy_us / workers / block_us;
     info->tile_efficiency = sum.products / sum.padded_products;
     info->predicted_us = FIT.launch_us + (wm_prepares_x(&config) ? FIT.prepare_us : 0) +
-                         sum.prepared_us + slower(info->compute_us, info->memory_us);
+                         sum.prepared_us + wm_slower(info->compute_us, info->memory_us);
 }
 
 void wm_predict(const wm_gpu_limits *limits, const wm_problem *problem, const wm_gpu_config *config,

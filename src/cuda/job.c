@@ -41,6 +41,21 @@ static int in_flight(const wm_gpu_config *config, int sm_bytes, int stage_bytes)
     return (int)wm_min(wm_max(stages, 1), config->stages);
 }
 
+wm_status wm_clear_flags(const wm_job *job) {
+    const wm_partials at = job->config.workspace.partials;
+    if (at.flags == at.sums) return WM_OK;
+    return WM_CU(MemsetD8Async, (CUdeviceptr)(job->workspace + at.flags), 0, at.sums - at.flags,
+                 job->stream);
+}
+
+void wm_set_partials(wm_gemm_params *p, const wm_job *job) {
+    const wm_partials at = job->config.workspace.partials;
+    if (at.flags == at.sums) return;
+    p->partial_flags = (uint64_t *)(job->workspace + at.flags);
+    p->partial_sums = (float *)(job->workspace + at.sums);
+    p->nonce = atomic_fetch_add(&job->gpu->nonce, 2) | 1; /* never 0, a lowered flag */
+}
+
 wm_status wm_set_gemm_params(wm_gemm_params *p, const wm_job *job, int first_side,
                              const wm_result *result) {
     const wm_problem *problem = job->problem;
@@ -67,11 +82,7 @@ wm_status wm_set_gemm_params(wm_gemm_params *p, const wm_job *job, int first_sid
     p->k = (int32_t)problem->k;
     p->gated = config->strategy == WM_INTERLEAVED || config->strategy == WM_SEQUENTIAL;
     p->early_weights = !problem->grouped && (wm_prepares_x(config) || wm_has_settled_weights(job));
-    if (config->deal.sharers) {
-        p->partial_flags = (uint64_t *)(job->workspace + config->workspace.partial_flags);
-        p->partial_sums = (float *)(job->workspace + config->workspace.partial_sums);
-        p->nonce = atomic_fetch_add(&job->gpu->nonce, 2) | 1; /* never 0, a lowered flag */
-    }
+    wm_set_partials(p, job);
     WM_TRY(wm_set_activations(p, problem, job->args, config, job->workspace));
     WM_TRY(wm_set_weights(p, problem, job->args, config, job->weight_copies, first_side));
     p->has_slow_steps = p->stages == 1 || p->scale_access != WM_BY_BOXES;

@@ -25,6 +25,12 @@ static inline bool wm_has_settled_weights(const wm_job *job) {
     return job->problem->constant_weights && job->config.weight_route != WM_BY_COPY;
 }
 
+/* For a workspace that the library has borrowed. Any value would do, but initcheck reports a read
+ * of memory that nothing has written. */
+wm_status wm_clear_flags(const wm_job *job);
+
+void wm_set_partials(wm_gemm_params *p, const wm_job *job);
+
 /* Takes B (side 0) or B2, and both if the launch is gated. On entry `p` is zero, but for the widest
  * access that it may use. */
 wm_status wm_set_gemm_params(wm_gemm_params *p, const wm_job *job, int first_side,

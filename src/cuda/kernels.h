@@ -44,9 +44,11 @@ extern const int wm_gemm_kernel_count;
     X(convert, amax_to_scale)                                                                      \
     X(convert, scan_floats)                                                                        \
     X(convert, scan_scales)                                                                        \
-    X(sparsify, mark_pieces)                                                                       \
+    X(sparsify, mark_slices)                                                                       \
+    X(sparsify, mark_blocks)                                                                       \
     X(sparsify, rank_pieces)                                                                       \
-    X(sparsify, pack_pieces)                                                                       \
+    X(sparsify, pack_slices)                                                                       \
+    X(sparsify, pack_blocks)                                                                       \
     X(sparsify, scatter_values)                                                                    \
     X(sparsify, expand_pieces)                                                                     \
     X(slices, mask_slices)

@@ -262,5 +262,12 @@ wm_status wm_set_result(wm_gemm_params *p, int64_t batch, const wm_result *resul
     p->stores_fours =
         d->row_stride == 2 && result->m % 4 == 0 &&
         wm_is_aligned(d->data, batch, d->batch_stride, result->n, d->column_stride, 8);
-    return p->stores_boxes ? wm_set_tensor_map(&p->d_map, &boxed, tile) : WM_OK;
+    if (p->stores_boxes) return wm_set_tensor_map(&p->d_map, &boxed, tile);
+
+    wm_boxed_matrix lines = wm_transposed(boxed, d->column_stride);
+    lines.box_rows = 8, lines.box_columns = wm_tile_line_tokens(tile), lines.swizzled = true;
+    p->stores_lines =
+        lines.box_columns && d->type != WM_F32 && d->row_stride == 2 && result->m % 8 == 0 &&
+        wm_max(result->m, result->n) <= INT32_MAX - 2 * tile.rows && wm_suits_tma(&lines);
+    return p->stores_lines ? wm_set_tensor_map(&p->d_map, &lines, tile) : WM_OK;
 }

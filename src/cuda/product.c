@@ -4,14 +4,6 @@
 
 enum { GATE_THREADS = 128, MOST_BLOCK_ROWS = 65535 };
 
-/* Any value would do, but initcheck reports a read of memory that nothing has written. */
-static wm_status clear_flags(const wm_job *job) {
-    const wm_workspace_map *at = &job->config.workspace;
-    if (!job->config.deal.sharers) return WM_OK;
-    return WM_CU(MemsetD8Async, (CUdeviceptr)(job->workspace + at->partial_flags), 0,
-                 at->partial_sums - at->partial_flags, job->stream);
-}
-
 static wm_status queue_pre_pass(const wm_job *job) {
     const wm_problem *problem = job->problem;
     WM_TRY(wm_queue_weight_copies(job));
@@ -54,7 +46,7 @@ static wm_status queue_all(wm_context *context, const wm_problem *problem, const
     const wm_job job =
         wm_job_of(context, problem, choice, args, wm_aligned_workspace(launch), launch->stream);
     const wm_result result = wm_result_of(problem, args);
-    if (choice->borrows) WM_TRY(clear_flags(&job));
+    if (choice->borrows) WM_TRY(wm_clear_flags(&job));
     WM_TRY(queue_pre_pass(&job));
     return job.config.strategy == WM_TWO_PASS ? queue_two_pass(&job, &result)
                                               : queue_product(&job, 0, &result);

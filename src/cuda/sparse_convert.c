@@ -17,11 +17,25 @@ static wm_status launch_items(const wm_gpu *gpu, CUfunction kernel, const void *
                          stream);
 }
 
+static wm_status launch_patches(const wm_gpu *gpu, CUfunction kernel, const void *job,
+                                const wm_matrix *from, wm_stream stream) {
+    const int64_t patches =
+        wm_ceil_div(from->rows, WM_PATCH_SIDE) * wm_ceil_div(from->columns, WM_PATCH_SIDE);
+    return wm_gpu_launch(gpu, kernel, (wm_grid){patches, .threads = WM_ITEM_THREADS}, job, stream);
+}
+
+static wm_status mark(const wm_gpu *gpu, const wm_piece_search *job, wm_stream stream) {
+    const bool slices = job->piece_columns == 1;
+    const int32_t *cleared = wm_rank_at(job, slices ? job->bands : 0, 0);
+    WM_TRY(WM_CU(MemsetD8Async, (CUdeviceptr)cleared, 0, (job->counts - cleared) * sizeof *cleared,
+                 stream));
+    if (slices) return launch_patches(gpu, gpu->mark_slices, job, &job->from, stream);
+    return launch_items(gpu, gpu->mark_blocks, job, &job->from,
+                        wm_ceil_div(job->from.rows, WM_STRIP_ROWS), job->from.columns, stream);
+}
+
 static wm_status search(const wm_gpu *gpu, const wm_piece_search *job, wm_stream stream) {
-    const size_t bytes = (job->counts - job->ranks) * sizeof *job->ranks;
-    if (bytes) WM_TRY(WM_CU(MemsetD8Async, (CUdeviceptr)job->ranks, 0, bytes, stream));
-    WM_TRY(launch_items(gpu, gpu->mark_pieces, job, &job->from,
-                        wm_ceil_div(job->from.rows, WM_STRIP_ROWS), job->from.columns, stream));
+    if (job->from.columns) WM_TRY(mark(gpu, job, stream));
     return wm_gpu_launch(gpu, gpu->rank_pieces,
                          (wm_grid){job->bands + 1, .threads = RANK_THREADS, .overlaps = true}, job,
                          stream);
@@ -33,8 +47,11 @@ wm_status wm_gpu_search(wm_context *context, const wm_piece_search *job, wm_stre
 
 wm_status wm_gpu_pack(wm_context *context, const wm_piece_packing *job, wm_stream stream) {
     const wm_gpu *gpu = (wm_gpu *)context;
-    WM_RETURN_ON(gpu, launch_items(gpu, gpu->pack_pieces, job, &job->found.from, job->strips,
-                                   job->columns, stream));
+    const wm_matrix *from = &job->found.from;
+    WM_RETURN_ON(gpu, job->found.piece_columns == 1
+                          ? launch_patches(gpu, gpu->pack_slices, job, from, stream)
+                          : launch_items(gpu, gpu->pack_blocks, job, from, job->strips,
+                                         job->columns, stream));
 }
 
 static wm_status scatter(const wm_gpu *gpu, const wm_scattering *job, size_t value_bytes,

@@ -85,6 +85,7 @@ static wm_status queue_slices(const sparse_job *job, int row) {
         .schedule = job->config.schedule,
         .outer_side = job->config.outer,
         .mask_words = job->config.mask_words,
+        .warp_bytes = wm_cell_warp_bytes(cell, job->config.mask_words),
         .stores_vectors = d->type == WM_F32 && d->column_stride == 4 && result.n % 4 == 0 &&
                           wm_is_aligned(d->data, 1, 0, result.m, d->row_stride, 16),
         .alpha = problem->alpha,
@@ -93,7 +94,7 @@ static wm_status queue_slices(const sparse_job *job, int row) {
     /* It does not overlap, or its blocks would crowd onto the first SMs to fall idle. */
     const wm_grid grid = {.blocks = params.schedule.deal.workers,
                           .threads = 32 * WM_SLICE_WARPS,
-                          .shared_bytes = WM_SLICE_WARPS * WM_SLICE_WARP_BYTES};
+                          .shared_bytes = WM_SLICE_WARPS * params.warp_bytes};
     return wm_gpu_launch(job->gpu, job->gpu->slices[row], grid, &params, job->stream);
 }
 
@@ -105,11 +106,12 @@ static wm_floats transposed(wm_floats f) {
 
 static wm_status set_blocks(wm_gemm_params *p, const wm_matrix *sparse, wm_tile tile) {
     const wm_prepared prepared = wm_prepared_at(&sparse->layout, sparse->data);
+    const int64_t steps = wm_steps_in_slots(sparse->layout.sparsity.slots, tile.tokens);
     const wm_boxed_matrix slabs = {.data = prepared.pieces.values,
                                    .element_bytes = 2,
                                    .batch = 1,
-                                   .rows = (int64_t)sparse->layout.sparsity.slots * tile.tokens *
-                                           tile.tokens / WM_BLOCK_SLAB,
+                                   .rows =
+                                       wm_max(steps * tile.tokens, 1), /* a map cannot be empty */
                                    .columns = WM_BLOCK_SLAB,
                                    .row_stride = WM_SLAB_BYTES,
                                    .box_rows = wm_tile_box_tokens(tile),
@@ -118,8 +120,14 @@ static wm_status set_blocks(wm_gemm_params *p, const wm_matrix *sparse, wm_tile 
     p->x_type = sparse->layout.type;
     p->x_is_shared = true;
     p->bands = prepared.by_length;
+    p->band_cuts.offsets = prepared.pieces.offsets;
     p->block_columns = prepared.pieces.indices;
     return wm_set_tensor_map(&p->x_map, &slabs, tile);
+}
+
+static wm_gpu_config blocks_of(const wm_choice *choice) {
+    return (wm_gpu_config){&wm_gemm_kernels[choice->row], .stages = choice->info.stages,
+                           .cluster = choice->info.cluster, .split = choice->info.split};
 }
 
 /* The kernel's x is the sparse operand. If that is B, it computes the transpose of D. */
@@ -131,6 +139,7 @@ static wm_status queue_blocks(const sparse_job *job, const wm_choice *choice) {
     wm_result result = wm_result_of(&problem, &args);
     wm_gemm_params p = {.schedule = job->config.schedule,
                         .band_deal = wm_deal_bands(&job->config.schedule),
+                        .band_cuts = job->config.cuts,
                         .stages = choice->info.stages,
                         .cluster = choice->info.cluster,
                         .k = (int32_t)problem.k,
@@ -148,23 +157,26 @@ static wm_status queue_blocks(const sparse_job *job, const wm_choice *choice) {
     const wm_route dense_route = job->config.sides[!swaps].copy_pitch
                                      ? WM_TRANSPOSED_IN_PLACE
                                      : wm_weight_route(&problem, tile);
-    const wm_job launch = {.gpu = job->gpu,
-                           .config = {&wm_gemm_kernels[choice->row], .stages = p.stages,
-                                      .cluster = p.cluster, .weight_route = dense_route},
-                           .stream = job->stream};
+    wm_job launch = {job->gpu, .config = blocks_of(choice), .workspace = job->workspace,
+                     .stream = job->stream};
+    launch.config.weight_route = dense_route;
+    launch.config.workspace.partials = job->config.partials;
+    if (choice->borrows) WM_TRY(wm_clear_flags(&launch));
+    wm_set_partials(&p, &launch);
     WM_TRY(set_blocks(&p, sparse, tile));
     WM_TRY(wm_set_weights(&p, &problem, &args, &launch.config, launch.weight_copies, 0));
     WM_TRY(wm_set_result(&p, 1, &result, tile));
-    return wm_queue_gemm(&launch, p.schedule.deal.workers, &p);
+    return wm_queue_gemm(&launch, job->config.workers, &p);
 }
 
 static wm_status queue_all(sparse_job *job, const wm_choice *choice) {
     const bool slices = job->problem->a.type == WM_F32;
-    if (slices)
+    if (slices) {
         wm_configure_slices(job->problem, wm_slice_kernels[choice->row].cell, &job->config);
-    else
-        wm_configure_blocks(&job->gpu->limits, job->problem, wm_gemm_kernels[choice->row].tile,
-                            choice->info.cluster, &job->config);
+    } else {
+        const wm_gpu_config blocks = blocks_of(choice);
+        wm_configure_blocks(&job->gpu->limits, job->problem, &blocks, &job->config);
+    }
     WM_TRY(gather_operands(job));
     return slices ? queue_slices(job, choice->row) : queue_blocks(job, choice);
 }

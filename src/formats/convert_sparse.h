@@ -22,7 +22,7 @@ typedef struct wm_strip_place {
     int bytes;
 } wm_strip_place;
 
-enum { WM_ITEM_THREADS = 256 }; /* in a GPU's block */
+enum { WM_ITEM_THREADS = 256, WM_PATCH_SIDE = 64 }; /* of a GPU's block */
 
 /* That a GPU's neighbouring threads take, of one column. */
 WM_INLINE int wm_strips_at_once(const wm_matrix *from) {
@@ -100,12 +100,12 @@ WM_INLINE int32_t *wm_rank_at(const wm_piece_search *s, int64_t band, int64_t pi
     return s->ranks + band * s->piece_column_count + piece_column;
 }
 
-/* NaN is live, and -0 is not. */
+/* Of 16-bit values. NaN is live, and -0 is not. */
 WM_INLINE bool wm_strip_is_live(const wm_matrix *from, int64_t strip, int64_t column) {
     const wm_strip_column values = wm_load_strip(wm_in_matrix(from, strip, column));
     uint32_t any = 0;
     for (int i = 0; i < WM_STRIP_ROWS; i++) any |= values.bits[i];
-    return any << (from->layout.type == WM_F32 ? 1 : 17);
+    return any << 17;
 }
 
 /* Packs the pieces that a search found, into an operand that has its offsets. */
@@ -113,7 +113,13 @@ typedef struct wm_piece_packing {
     wm_piece_search found;
     wm_prepared to;
     int64_t strips, columns; /* of items: they cover whole pieces, and a band's padding */
+    int64_t copy_pitch;      /* unless 0, a dense copy of all the columns is written too */
 } wm_piece_packing;
+
+WM_INLINE void wm_list_if_live(const wm_piece_packing *job, int32_t piece_column) {
+    const int32_t rank = *wm_rank_at(&job->found, job->found.bands, piece_column);
+    if (rank >= 0) job->to.live_columns[rank] = piece_column;
+}
 
 WM_INLINE void wm_pack_item(const wm_piece_packing *job, uint32_t strip, uint32_t column) {
     const wm_piece_search *found = &job->found;
@@ -122,8 +128,7 @@ WM_INLINE void wm_pack_item(const wm_piece_packing *job, uint32_t strip, uint32_
     const int32_t index = column / to->piece_columns, beyond = index - found->piece_column_count;
     const bool leads =
         strip * WM_STRIP_ROWS % to->piece_rows == 0 && column % to->piece_columns == 0;
-    if (leads && band == 0 && beyond < 0 && *wm_rank_at(found, found->bands, index) >= 0)
-        job->to.live_columns[*wm_rank_at(found, found->bands, index)] = index;
+    if (leads && band == 0 && beyond < 0) wm_list_if_live(job, index);
 
     const int32_t rank =
         beyond < 0 ? *wm_rank_at(found, band, index) : found->counts[band] + beyond;

@@ -5,8 +5,8 @@
  * A band is a row of pieces. It has slots offsets[band] to offsets[band + 1], and `indices` has
  * each slot's column of pieces, ascending. Its pieces lie side by side, and that strip is stored in
  * row-major slabs: one column wide for slices, which makes each contiguous, and one TMA line wide
- * for blocks. A band of blocks is padded to whole slabs, and at least one, with zero pieces from
- * beyond the last column. What a piece has outside the matrix is zero too.
+ * for blocks. A band of blocks is padded to whole slabs, with zero pieces from beyond the last
+ * column. What a piece has outside the matrix is zero too.
  *
  * The live columns are the columns of pieces that any band has. The dense copy, if there is one,
  * is row-major and holds only those. */
@@ -37,8 +37,7 @@ WM_INLINE int wm_slab_columns(const wm_sparsity *s) {
 
 /* For a band with so many live pieces. */
 WM_INLINE int64_t wm_band_slots(const wm_sparsity *s, int64_t pieces) {
-    if (s->piece_columns == 1) return pieces;
-    return wm_round_up(wm_max(pieces, 1), wm_ceil_div(WM_BLOCK_SLAB, s->piece_columns));
+    return wm_round_up(pieces, wm_ceil_div(wm_slab_columns(s), s->piece_columns));
 }
 
 /* The length of K that is left without the dead columns. */

@@ -249,6 +249,29 @@ SPARSE_TEST(many_unequal_bands, ANY_DEVICE, FEW_PIECES) {
     fixture_destroy(&f);
 }
 
+/* Teams of each size, among whole tiles and empty ones, with the bias and C added just once. */
+static void cut_bands(pieces sizes) {
+    static const pattern_kind kinds[] = {UNEQUAL, EMPTY_BANDS};
+    static const int splits[] = {3, 7, 30};
+    const int piece = sizes.a + sizes.b;
+    FOR_EACH (kind, kinds) {
+        const product p = {.m = sizes.a ? 6 * piece + 8 : 264,
+                           .n = sizes.a ? 264 : 6 * piece + 8,
+                           .k = suite.small ? 700 : 4131,
+                           .bias = {WM_F32},
+                           .c = {WM_F16},
+                           .d = {WM_BF16, ALIGNED},
+                           .beta = 2};
+        fixture f = fixture_create(patterned(p, sizes, (pattern){.kind = *kind}));
+        FOR_EACH (split, splits) {
+            sparse_sweep(&f, (wm_options){.split = *split}, SPARSE_KERNELS);
+            if (suite.small) break;
+        }
+        fixture_destroy(&f);
+    }
+}
+TEST_WITH(cut_bands, blocks, BLOCKS, CUDA | SMALL, FEW_PIECES)
+
 /* 9 by 17 tiles of 128 by 256, either way round. */
 SPARSE_TEST(more_full_tiles_than_sms, CUDA, FEW_PIECES) {
     const product p = {.m = sizes.a ? 1030 : 4104,

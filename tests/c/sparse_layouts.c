@@ -92,10 +92,11 @@ SPARSE_TEST(the_whole_formula_on_sparse_reals, ANY_DEVICE | SMALL, FEW_PIECES) {
     check_sparse(sized(p, sizes));
 }
 
-/* The GPU stores these four at a time, and the last band ends at each place in a quad's sixteen. */
+/* The GPU stores these in lines or four at a time. The last band ends at each place in a quad's
+ * sixteen, and the other side within a warp's eight. */
 static void a_result_that_runs_along_the_bands(pieces sizes) {
-    for (int extra = 4; extra <= 16; extra += suite.small ? 16 : 4) {
-        product p = {.m = 37, .n = 37, .k = 150, .d = {WM_BF16, ALIGNED}};
+    for (int extra = 4; extra <= 16; extra += suite.small ? 12 : 4) {
+        product p = {.m = 37, .n = 37, .k = 150, .bias = {WM_F32}, .d = {WM_BF16, ALIGNED}};
         *(sizes.a ? &p.m : &p.n) = sizes.a + sizes.b + extra;
         if (sizes.a) p.d.flags |= TRANSPOSED;
         check_sparse(sparse(p, sizes));

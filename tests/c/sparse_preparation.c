@@ -110,6 +110,17 @@ TEST(sparse_from_any_strides, ANY_DEVICE) {
         }
 }
 
+/* Full matrices keep a dense copy, which the GPU writes as it packs slices. */
+TEST(sparse_from_aligned_rows_or_columns, ANY_DEVICE | SMALL) {
+    static const pattern_kind kinds[] = {SCATTERED, ALL_PIECES};
+    FOR_EACH (size, SIZES)
+        for (int way = 0; way < 4 && size->type == WM_F32; way++) {
+            product p = from((source){0}, *size);
+            p.m += 128, p.a.flags = way % 2 ? TRANSPOSED : 0, p.a_pattern.kind = kinds[way / 2];
+            check_preparation(p, *size);
+        }
+}
+
 TEST(sparse_from_csr, ANY_DEVICE) {
     FOR_EACH (size, SIZES)
         for (int way = 0; way < 4; way++) {

@@ -57,6 +57,7 @@ template <class To, class From> To bits_as(const From &from) {
 
 inline float __uint_as_float(uint32_t bits) { return bits_as<float>(bits); }
 inline uint32_t __float_as_uint(float value) { return bits_as<uint32_t>(value); }
+constexpr int __clz(uint32_t bits) { return __builtin_clz(bits); }
 constexpr int __popc(uint32_t bits) { return __builtin_popcount(bits); }
 
 template <class T> T *aligned(T *at) {

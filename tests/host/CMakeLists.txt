@@ -3,7 +3,7 @@
 file(GLOB groups CONFIGURE_DEPENDS *.c)
 file(GLOB support CONFIGURE_DEPENDS support/*.c)
 set(harness ${PROJECT_SOURCE_DIR}/tests/c/support)
-set(planner config.c cost.c plan.c scales.c sparse_plan.c)
+set(planner config.c cost.c plan.c scales.c sparse_config.c sparse_cost.c sparse_plan.c)
 list(TRANSFORM planner PREPEND ${PROJECT_SOURCE_DIR}/src/cuda/)
 add_executable(warpmul-host-tests ${groups} ${support} ${planner}
                                   ${harness}/harness.c ${harness}/memory.c ${harness}/numbers.c)

@@ -188,6 +188,7 @@ wm_status wm_cpu_search(wm_context *context, const wm_piece_search *job, wm_stre
 static void pad_band(const wm_piece_packing *job, int64_t band) {
     const wm_pieces *p = &job->to.pieces;
     const int64_t begin = p->offsets[band], end = p->offsets[band + 1];
+    if (begin == end) return;
     const int64_t live_end = begin + job->found.counts[band];
     for (int64_t slot = live_end; slot < end; slot++)
         p->indices[slot] = (int32_t)(job->found.piece_column_count + slot - live_end);
@@ -227,10 +228,7 @@ wm_status wm_cpu_pack(wm_context *context, const wm_piece_packing *job, wm_strea
     (void)stream;
     const wm_piece_search *found = &job->found;
     for (int64_t band = 0; band < found->bands; band++) pad_band(job, band);
-    for (int32_t index = 0; index < found->piece_column_count; index++) {
-        const int32_t rank = *wm_rank_at(found, found->bands, index);
-        if (rank >= 0) job->to.live_columns[rank] = index;
-    }
+    for (int32_t index = 0; index < found->piece_column_count; index++) wm_list_if_live(job, index);
     for_each_patch(context, (sweep){pack_patch, job, found->from.rows, found->from.columns});
     return WM_OK;
 }

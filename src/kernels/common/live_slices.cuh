@@ -2,7 +2,7 @@
 #pragma once
 
 #include "kernels/common/slices.h"
-#include "kernels/ptx/grid.cuh"
+#include "kernels/ptx/memory.cuh"
 
 /* Lane i has the i-th slice's number in each operand, or 0 from `count` on. */
 struct SliceBatch {
@@ -35,19 +35,19 @@ struct ListedSlices {
 };
 
 /* With two, they are the set bits of one mask AND the other. In a round each lane holds a word of
- * both, which covers 1024 columns. A lane finds its slice by two binary searches, across the lanes
- * and then within a word, so nothing diverges and no list is ever stored. */
+ * both, which covers 1024 columns, and adds its own to a list in shared memory. The list has only
+ * their places in the round: slots are worked out a batch at a time, when every lane has one. */
 struct JointSlices {
     const wm_mask_word *masks[2];
+    uint32_t list;
     uint32_t words, first_word = 0; /* of the round ahead */
     wm_mask_word now[2] = {}, ahead[2];
-    int through_own = 0;      /* this round's slices, up to this lane's last */
     int taken = 0, total = 0; /* of this round */
 
-    DEVICE JointSlices(const wm_slice_params &p, const wm_band (&bands)[2])
+    DEVICE JointSlices(const wm_slice_params &p, const wm_band (&bands)[2], uint32_t list)
         : masks{p.operands[0].masks + uint64_t{p.mask_words} * bands[0].number,
                 p.operands[1].masks + uint64_t{p.mask_words} * bands[1].number},
-          words(p.mask_words) {
+          list(list), words(p.mask_words) {
         look_ahead();
     }
 
@@ -72,39 +72,35 @@ struct JointSlices {
         now[0] = ahead[0], now[1] = ahead[1];
         first_word += 32;
         look_ahead();
-        through_own = __popc(now[0].live & now[1].live);
+        uint32_t both = now[0].live & now[1].live;
+        int through_own = __popc(both);
 #pragma unroll
         for (int distance = 1; distance < 32; distance *= 2) {
             const int before = __shfl_up_sync(ALL_LANES, through_own, distance);
             through_own += lane_index() >= distance ? before : 0;
         }
         taken = 0, total = __shfl_sync(ALL_LANES, through_own, 31);
-    }
-
-    /* The greatest place, up to 31, with no more than `rank` slices before it. */
-    template <class Before> static DEVICE int find(int rank, Before slices_before) {
-        int place = 0;
-#pragma unroll
-        for (int step = 16; step; step /= 2)
-            place += slices_before(place + step) <= rank ? step : 0;
-        return place;
+        __syncwarp();
+        uint32_t after = list + 2 * through_own;
+#pragma unroll 1
+        while (both) {
+            const int bit = 31 - __clz(both);
+            store_shared_half(after -= 2, 32 * lane_index() + bit);
+            both ^= 1u << bit;
+        }
+        __syncwarp();
     }
 
     DEVICE void take(SliceBatch &batch) {
         const int rank = taken + lane_index() - batch.count;
-        const int owner =
-            find(rank, [&](int lane) { return __shfl_sync(ALL_LANES, through_own, lane - 1); });
-        const uint32_t live[2] = {__shfl_sync(ALL_LANES, now[0].live, owner),
-                                  __shfl_sync(ALL_LANES, now[1].live, owner)};
-        const uint32_t both = live[0] & live[1];
-        const auto below = [](uint32_t bits, int bit) { return __popc(bits & ((1u << bit) - 1)); };
-        const int bit = find(rank - __shfl_sync(ALL_LANES, through_own, owner) + __popc(both),
-                             [&](int bit) { return below(both, bit); });
+        const bool takes = rank >= taken && rank < total;
+        const uint32_t place = load_shared_half(list + (takes ? 2 * rank : 0));
+        const uint32_t below = (1u << place % 32) - 1;
 #pragma unroll
         for (int side = 0; side < 2; side++) {
-            const int first_slot = __shfl_sync(ALL_LANES, now[side].first_slot, owner);
-            if (rank >= taken && rank < total)
-                batch.numbers[side] = first_slot + below(live[side], bit);
+            const int slot = __shfl_sync(ALL_LANES, now[side].first_slot, place / 32) +
+                             __popc(__shfl_sync(ALL_LANES, now[side].live, place / 32) & below);
+            batch.numbers[side] = takes ? slot : batch.numbers[side];
         }
         const int count = min(32 - batch.count, total - taken);
         batch.count += count, taken += count;

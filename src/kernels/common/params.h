@@ -3,6 +3,7 @@
 #define WM_KERNELS_COMMON_PARAMS_H
 
 #include "formats/sparse.h"
+#include "kernels/common/band_cuts.h"
 #include "kernels/common/bands.h"
 
 /* An operand in [batch][row][column], from which boxes are copied. Past its edges all is zero. */
@@ -163,6 +164,8 @@ typedef struct wm_gemm_params {
     const wm_band *bands; /* sparse: x's, the longest first */
     const int32_t *block_columns;
     wm_band_deal band_deal;
+    wm_band_cuts band_cuts;
+    bool stores_lines; /* D's tokens are adjacent, and d_map describes that transpose */
 } wm_gemm_params;
 
 /* A list's members, dearest tiles first. What the ring and the roles depend on is alike in all. */

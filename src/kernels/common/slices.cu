@@ -15,9 +15,9 @@
 template <int A_ROWS, int B_ROWS> struct Cell {
     static constexpr wm_cell shape = {{A_ROWS, B_ROWS}};
     static constexpr int TEAMS = 32 * 64 / (A_ROWS * B_ROWS), SLICES = wm_cell_stage_slices(shape);
-    static constexpr int STAGE_BYTES = 4 * SLICES * (A_ROWS + B_ROWS); /* [side][slice][row] */
+    static constexpr int STAGE_BYTES = wm_cell_stage_bytes(shape); /* [side][slice][row] */
     static constexpr int A_WARPS = wm_cell_warps(shape, 0), B_WARPS = wm_cell_warps(shape, 1);
-    static_assert(SLICES % TEAMS == 0 && WM_SLICE_STAGES * STAGE_BYTES <= WM_SLICE_WARP_BYTES);
+    static_assert(SLICES % TEAMS == 0);
 
     /* NOLINTNEXTLINE(bugprone-branch-clone) */
     static constexpr DEVICE int rows(int side) { return side ? B_ROWS : A_ROWS; }
@@ -38,7 +38,7 @@ template <int A_ROWS, int B_ROWS> struct Cell {
         for (int side = 0; side < 2; side++) bands[side] = locate(side, cells[side]);
         if (first_rows[0] >= p.operands[0].rows || first_rows[1] >= p.operands[1].rows) return;
         if (p.operands[0].masks)
-            multiply(JointSlices(p, bands));
+            multiply(JointSlices(p, bands, memory + WM_SLICE_STAGES * STAGE_BYTES));
         else
             multiply(ListedSlices(p, p.outer_side, p.outer_side ? bands[1] : bands[0]));
         finish();
@@ -55,6 +55,7 @@ template <int A_ROWS, int B_ROWS> struct Cell {
         const uint32_t row =
             min(first_rows[side] + 4 * lane_index() % rows(side), (operand.rows - 1) & ~3);
         sources[side] = operand.values + uint64_t{row - band_row} * 4;
+        pin(sources[side]);
 #pragma unroll
         for (int run = 0; run < 2; run++)
             run_at[side][run] = kept(4 * (team() * rows(side) + first_row_of_run(side, run)));
@@ -121,12 +122,16 @@ template <int A_ROWS, int B_ROWS> struct Cell {
     DEVICE void spill_sums() const {
         __syncwarp();
 #pragma unroll
-        for (int i = 0; i < 16; i++) {
-            const int row = team() * A_ROWS + first_row_of_run(0, i / 8) + i / 2 % 4;
-            const float *four = &sums[i / 2][i % 2 * 4];
-            store_shared(memory + 4 * (row * B_ROWS + first_row_of_run(1, i % 2)),
-                         {__float_as_uint(four[0]), __float_as_uint(four[1]),
-                          __float_as_uint(four[2]), __float_as_uint(four[3])});
+        for (int runs = 0; runs < 4; runs++) {
+            uint32_t to = memory + run_at[0][runs / 2] * B_ROWS + 4 * first_row_of_run(1, runs % 2);
+            pin(to); /* or each of the four works its address out afresh */
+#pragma unroll
+            for (int i = 0; i < 4; i++) {
+                const float *four = &sums[runs / 2 * 4 + i][runs % 2 * 4];
+                store_shared(to + 4 * i * B_ROWS,
+                             {__float_as_uint(four[0]), __float_as_uint(four[1]),
+                              __float_as_uint(four[2]), __float_as_uint(four[3])});
+            }
         }
         __syncwarp();
     }
@@ -192,7 +197,7 @@ template <class C> DEVICE void multiply_slices(const wm_slice_params &p) {
         (p.outer_side ? at.token_tile : at.column_tile) * C::A_WARPS + warp % C::A_WARPS,
         (p.outer_side ? at.column_tile : at.token_tile) * C::B_WARPS + warp % C::B_WARPS};
     if (cells[0] < p.operands[0].cells && cells[1] < p.operands[1].cells)
-        C{p, shared_address(shared_memory) + warp * WM_SLICE_WARP_BYTES}.run(cells);
+        C{p, shared_address(shared_memory) + warp * p.warp_bytes}.run(cells);
 }
 
 #define SLICE_KERNEL(a, b)                                                                         \

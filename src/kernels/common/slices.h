@@ -10,9 +10,10 @@
 
 enum {
     WM_SLICE_WARPS = 4,
-    WM_SLICE_BLOCKS_PER_SM = 4, /* a consumer card's shared memory holds two */
+    WM_SLICE_BLOCKS_PER_SM = 4, /* on Hopper; other cards' shared memory may hold two or three */
     WM_SLICE_STAGES = 3,
-    WM_SLICE_WARP_BYTES = 9 << 10, /* its ring, and afterwards its sums */
+    WM_MOST_RING_BYTES = 9 << 10,
+    WM_SLICE_LIST_BYTES = 2 << 10,
 };
 
 typedef struct wm_cell {
@@ -25,8 +26,19 @@ WM_GEOMETRY int wm_cell_warps(wm_cell cell, int side) {
 }
 
 WM_GEOMETRY int wm_cell_stage_slices(wm_cell cell) {
-    const int room = WM_SLICE_WARP_BYTES / WM_SLICE_STAGES / 4 / (cell.rows[0] + cell.rows[1]);
+    const int room = WM_MOST_RING_BYTES / WM_SLICE_STAGES / 4 / (cell.rows[0] + cell.rows[1]);
     return room >= 32 ? 32 : room >= 16 ? 16 : 8;
+}
+
+WM_GEOMETRY int wm_cell_stage_bytes(wm_cell cell) {
+    return 4 * wm_cell_stage_slices(cell) * (cell.rows[0] + cell.rows[1]);
+}
+
+/* A warp has its ring and, in a joint product, its list. Afterwards they hold its lanes' sums. */
+WM_GEOMETRY int wm_cell_warp_bytes(wm_cell cell, bool joint) {
+    const int bytes = WM_SLICE_STAGES * wm_cell_stage_bytes(cell) + joint * WM_SLICE_LIST_BYTES;
+    const int sum_bytes = 32 * 8 * 8 * 4;
+    return bytes > sum_bytes ? bytes : sum_bytes;
 }
 
 /* A sparse operand's slices are numbered by slot, and a dense one's by column. */
@@ -43,7 +55,7 @@ typedef struct wm_slice_operand {
 typedef struct wm_slice_params {
     wm_slice_operand operands[2];
     wm_schedule schedule; /* of blocks: its column tiles lie along the outer side */
-    uint32_t outer_side, mask_words;
+    uint32_t outer_side, mask_words, warp_bytes;
     bool stores_vectors; /* four columns of D at a time */
     float alpha;
     wm_floats bias;

@@ -1,7 +1,6 @@
-/* Preparing and expanding sparse operands. The items are those of formats/, which the CPU runs too.
- */
-#include "formats/convert_sparse.h"
+/* Preparing and expanding sparse operands: slices by patches, and all else by items. */
 #include "kernels/common/family.cuh"
+#include "kernels/common/patches.cuh"
 
 /* A thread keeps to one column of items. A block takes several strips if the source's rows are
  * adjacent, so that a warp reads long runs either way. */
@@ -15,19 +14,17 @@ DEVICE void for_each_item(const wm_matrix &from, int64_t strips, int64_t columns
         visit(strip, column);
 }
 
-/* These restate what a job holds, in terms that let the compiler drop the items' divisions and
+/* This restates what a job holds, in terms that let the compiler drop the items' divisions and
  * their branches on the type. Packing is otherwise limited by its instructions. */
-DEVICE int32_t as_power_of_two(int32_t value) { return 1 << __popc(value - 1) % 16u; }
-
-template <bool SLICES> DEVICE void restate(wm_type &type, int32_t &rows, int32_t &columns) {
-    type = SLICES ? WM_F32 : WM_F16; /* only its size matters */
-    rows = as_power_of_two(rows);
-    columns = SLICES ? 1 : as_power_of_two(columns);
+DEVICE void restate_blocks(wm_type &type, int32_t &rows, int32_t &columns) {
+    type = WM_F16; /* only its size matters */
+    rows = columns = 1 << __popc(rows - 1) % 16u;
 }
 
 /* The ranks start as zeros. Threads that meet at one store the same value. */
-template <bool SLICES> DEVICE void mark(wm_piece_search job) {
-    restate<SLICES>(job.from.layout.type, job.piece_rows, job.piece_columns);
+extern "C" __global__ void __launch_bounds__(WM_ITEM_THREADS, 2048 / WM_ITEM_THREADS)
+    mark_blocks(wm_piece_search job) {
+    restate_blocks(job.from.layout.type, job.piece_rows, job.piece_columns);
     const int64_t strips = wm_ceil_div(job.from.rows, WM_STRIP_ROWS);
     bool any = false;
     int32_t index = 0;
@@ -40,9 +37,28 @@ template <bool SLICES> DEVICE void mark(wm_piece_search job) {
     if (any) *wm_rank_at(&job, job.bands, index) = 1;
 }
 
-extern "C" __global__ void __launch_bounds__(WM_ITEM_THREADS, 2048 / WM_ITEM_THREADS)
-    mark_pieces(const __grid_constant__ wm_piece_search job) {
-    job.piece_columns == 1 ? mark<true>(job) : mark<false>(job);
+/* Only the union's ranks start as zeros. NaN is live, and -0 is not. */
+extern "C" __global__ void mark_slices(const __grid_constant__ wm_piece_search job) {
+    __shared__ bool is_live[WM_PATCH_SIDE / 4][WM_PATCH_SIDE];
+    Patch patch(job.from, blockIdx.x);
+    patch.load(0xF);
+#pragma unroll
+    for (int j = 0; j < 4; j++) {
+        const uint4 four = patch.of_column(j);
+        is_live[Patch::own_row() / 4][Patch::own_column() + j] = (four.x | four.y | four.z | four.w)
+                                                                 << 1;
+    }
+    __syncthreads();
+    const uint32_t own = threadIdx.x % WM_PATCH_SIDE, column = patch.first_column + own;
+    for (uint32_t top = threadIdx.x / WM_PATCH_SIDE * job.piece_rows; top < WM_PATCH_SIDE;
+         top += WM_ITEM_THREADS / WM_PATCH_SIDE * job.piece_rows) {
+        const uint32_t band = (patch.first_row + top) >> __popc(job.piece_rows - 1);
+        if (band >= uint32_t(job.bands) || column >= job.from.columns) return;
+        bool any = false;
+        for (int row = 0; row < job.piece_rows; row += 4) any |= is_live[(top + row) / 4][own];
+        *wm_rank_at(&job, band, column) = any;
+        if (any) *wm_rank_at(&job, job.bands, column) = 1;
+    }
 }
 
 /* A block turns a band's marks into ranks. Each warp takes several runs of 32 at once, since the
@@ -79,19 +95,48 @@ extern "C" __global__ void rank_pieces(const __grid_constant__ wm_piece_search j
     if (threadIdx.x == 0) job.counts[blockIdx.x] = total;
 }
 
-/* From the end, where the search has left the source in L2. */
-template <bool SLICES> DEVICE void pack(wm_piece_packing job) {
+/* Both pack from the end, where the search has left the source in L2. */
+extern "C" __global__ void pack_blocks(wm_piece_packing job) {
     wm_pieces &to = job.to.pieces;
-    restate<SLICES>(to.type, to.piece_rows, to.piece_columns);
+    restate_blocks(to.type, to.piece_rows, to.piece_columns);
     job.found.from.layout.type = to.type;
-    to.slab_columns = SLICES ? 1 : WM_BLOCK_SLAB;
+    to.slab_columns = WM_BLOCK_SLAB;
     for_each_item(job.found.from, job.strips, job.columns, [&](uint32_t strip, uint32_t column) {
         wm_pack_item(&job, job.strips - 1 - strip, column);
     });
 }
 
-extern "C" __global__ void pack_pieces(const __grid_constant__ wm_piece_packing job) {
-    job.found.piece_columns == 1 ? pack<true>(job) : pack<false>(job);
+extern "C" __global__ void pack_slices(const __grid_constant__ wm_piece_packing job) {
+    const wm_piece_search &found = job.found;
+    const wm_pieces &to = job.to.pieces;
+    Patch patch(found.from, gridDim.x - 1 - blockIdx.x);
+    const uint32_t row = patch.row(), column = patch.column();
+    const uint32_t band = row >> __popc(to.piece_rows - 1), in_band = row & (to.piece_rows - 1);
+    const int columns = found.from.columns - column;
+    if (band >= uint32_t(found.bands) || columns <= 0) return;
+    int32_t ranks[4];
+    uint32_t live = 0;
+#pragma unroll
+    for (int j = 0; j < 4; j++) {
+        ranks[j] = j < columns ? *wm_rank_at(&found, band, column + j) : -1;
+        live |= (ranks[j] >= 0) << j;
+    }
+    const int32_t first_slot = to.offsets[band];
+    patch.load(job.copy_pitch ? 0xF : live);
+#pragma unroll
+    for (int j = 0; j < 4; j++) {
+        if (ranks[j] < 0) continue;
+        const int64_t slot = first_slot + ranks[j];
+        static_cast<uint4 *>(to.values)[(slot * to.piece_rows + in_band) / 4] = patch.of_column(j);
+        if (in_band == 0) to.indices[slot] = column + j;
+    }
+    char *copy =
+        static_cast<char *>(job.to.dense_copy) + row * job.copy_pitch + int64_t{4} * column;
+#pragma unroll
+    for (int i = 0; i < 4; i++)
+        if (job.copy_pitch && row + i < found.from.rows)
+            *reinterpret_cast<uint4 *>(copy + i * job.copy_pitch) = patch.of_row(i);
+    for (int j = 0; row == 0 && j < min(columns, 4); j++) wm_list_if_live(&job, column + j);
 }
 
 /* CSR has one item in a row, so here threads run on from one row to the next. */

@@ -25,9 +25,9 @@ template <class T, template <class> class Loop, class BoxStores> struct Consumer
         if (IS_CROWDED) epilogue.load_scales_and_bias();
 
         uint32_t spans = T::ragged ? (1u << W::spans) - 1 : live_spans<T>(place);
-        if (!T::ragged && !T::sparse && segment.end - segment.begin < p.schedule.deal.steps)
-            spans = PartialSums<W>{p, wm_team_of(&p.schedule, worker_index(p), segment.tile), warp}
-                        .reduce(sums, spans);
+        with_team<T>(p, segment, place, [&](const wm_team &team) INLINED {
+            spans = PartialSums<W>{p, team, warp}.reduce(sums, spans);
+        });
         if (spans) epilogue.finish(sums, spans);
     }
 

@@ -11,6 +11,8 @@
 template <class T, bool TRANSPOSED> struct DenseStrip {
     /* From one wgmma's address to the next. Under the swizzle, such bits are flipped, not added. */
     static constexpr uint32_t STEP = TRANSPOSED ? 16 * WM_SLAB_BYTES : 32;
+    /* Stale weights could be NaN, so padding meets its own zeros: the end of x's first line. */
+    static constexpr uint32_t ZEROS = WM_SLAB_BYTES - 16;
     uint32_t at; /* what this lane gives ldmatrix, among the weights, for the first wgmma */
 
     DEVICE void start(const wm_gemm_params &, const Place &, int, int row) {
@@ -24,9 +26,14 @@ template <class T, bool TRANSPOSED> struct DenseStrip {
 
     DEVICE void read(const wm_gemm_params &, Fragments &out, Stage stage, int word) const {
 #pragma unroll
-        for (int i = 0; i < 2; i++)
-            load_matrices<TRANSPOSED>(out[i],
-                                      stage.address + T::weights_at + (at ^ (2 * word + i) * STEP));
+        for (int i = 0; i < 2; i++) {
+            const int column = 16 * (2 * word + i);
+            const bool is_padding =
+                T::must_transpose_weights && column >= T::box_depth && column >= stage.depth;
+            load_matrices<TRANSPOSED>(
+                out[i], stage.address +
+                            (is_padding ? ZEROS : T::weights_at + (at ^ (2 * word + i) * STEP)));
+        }
     }
 };
 

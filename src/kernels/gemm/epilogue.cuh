@@ -200,6 +200,10 @@ template <class T, class BoxStores> struct Epilogue {
             round<WM_F16>(pairs, values);
         else
             round<WM_BF16>(pairs, values);
+        if constexpr (T::line_tokens > 0)
+            if (p.stores_lines && spans == live_spans<T>(place))
+                return BoxStores::template store_lines<T>(p, place, pairs, staging, warp % 4, half,
+                                                          first_column);
         if constexpr (T::sparse)
             if (p.stores_fours) return store_fours(pairs, spans, first_column);
         if (T::can_store_rows && p.stores_by_rows)

@@ -12,6 +12,7 @@ template <class T> DEVICE int consumer_row(int warp) {
 /* A filled stage, and the number along K of its first slab. */
 struct Stage {
     uint32_t address, slab;
+    int depth = INT32_MAX; /* sparse: the columns of weights that were fetched */
 };
 
 /* A strip's weights are read a word at a time, which feeds two multiplies of 32 bytes along K. */

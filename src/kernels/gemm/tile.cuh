@@ -42,6 +42,7 @@ struct Tile {
     static constexpr int slab_bytes = x_bytes / slabs;
     static constexpr int weights_at = x_bytes, scales_at = x_bytes + weight_bytes;
     static constexpr int half_scale_bytes = wm_tile_half_scale_bytes(shape);
+    static constexpr int line_tokens = wm_tile_line_tokens(shape);
     static constexpr int staged_halves = wm_tile_staged_halves(shape);
     static constexpr int staging_bytes = wm_tile_staging_bytes(shape);
     static constexpr int stages_at = portable ? 0 : wm_tile_shared_bytes(shape, 0);

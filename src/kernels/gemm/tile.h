@@ -138,8 +138,9 @@ WM_GEOMETRY int wm_tile_register_pool(wm_tile t) {
 WM_GEOMETRY int wm_tile_consumer_registers(wm_tile t) {
     const int share = wm_tile_register_pool(t) / (t.groups + 1);
     if (!wm_tile_has_producer(t) || t.groups == 1) return share < 255 ? share : 255;
-    const bool is_crowded =
-        wm_tile_promotes(t) ? t.tokens >= 128 : t.form & WM_RAGGED && t.tokens > 128;
+    const bool is_crowded = wm_tile_promotes(t)  ? t.tokens >= 128
+                            : t.form & WM_SPARSE ? t.tokens * t.rows > 128 * 128
+                                                 : t.form & WM_RAGGED && t.tokens > 128;
     const int kept = is_crowded ? 40 : 48;
     return (wm_tile_register_pool(t) - kept) / t.groups / 8 * 8;
 }
@@ -174,6 +175,12 @@ WM_GEOMETRY int wm_tile_staged_halves(wm_tile t) { return t.tokens < 64 ? 2 : 1;
 /* Whether threads copy staged rows to a D that TMA cannot address. */
 WM_GEOMETRY bool wm_tile_can_store_rows(wm_tile t) {
     return !wm_tile_is_fp4(t) && t.tokens >= 64 && !(t.form & WM_RAGGED);
+}
+
+/* Tokens in a line that TMA stores to a D whose tokens are adjacent, or 0 if it never does. */
+WM_GEOMETRY int wm_tile_line_tokens(wm_tile t) {
+    if (!(t.form & WM_SPARSE) || wm_tile_is_portable(t) || t.tokens < 32) return 0;
+    return t.tokens < WM_SLAB ? t.tokens : WM_SLAB;
 }
 
 /* For one warpgroup's 16-bit results. */

@@ -39,6 +39,14 @@ template <class T> struct WeightColumns {
                                  : weight_column<T>(p, step);
     }
 
+    /* Those that are not a band's padding, which comes last. */
+    DEVICE int live(const wm_gemm_params &p) const {
+        int count = 1;
+#pragma unroll
+        for (int i = 1; i < COUNT; i++) count += first[i] < uint32_t(p.k);
+        return count;
+    }
+
     /* Calls visit(first column, offset among a half's weights). */
     template <class Visit> DEVICE void each(Visit visit) const {
 #pragma unroll
@@ -114,20 +122,51 @@ template <class T, class Work> DEVICE void for_each_listed(const wm_list_params 
     }
 }
 
-/* A band's steps are numbered through all of x. Bands take the place of the schedule's columns. */
-template <class T, class Work> DEVICE void for_each_band(const wm_gemm_params &p, Work work) {
-    const wm_schedule &s = p.schedule;
-    wait_for_previous_kernel();
-    for (uint32_t wave = 0, tile; wave < p.band_deal.waves; wave++) {
-        if (!wm_dealt_band_tile(&p.band_deal, &s, worker_index(p), wave, &tile)) continue;
-        const wm_tile_place at = wm_place_tile(&s, tile);
+/* Bands take the place of the schedule's columns. */
+template <class T>
+DEVICE bool next_dealt_part(const wm_gemm_params &p, uint32_t &wave, wm_band_part &part) {
+    for (uint32_t tile; wave < p.band_deal.waves;) {
+        if (!wm_dealt_band_tile(&p.band_deal, &p.schedule, worker_index(p), wave++, &tile))
+            continue;
+        const wm_tile_place at = wm_place_tile(&p.schedule, tile);
         const wm_band band = p.bands[at.column_tile];
-        const uint32_t first_token = band.number * T::tokens;
-        work(p,
-             wm_segment{tile, uint32_t(band.begin) * T::tokens / T::k,
-                        uint32_t(band.end) * T::tokens / T::k},
-             place_of<T>(p, 0, at.token_tile * p.cluster + (blockIdx.x & (p.cluster - 1)),
+        part = {{tile, wm_steps_in_slots(band.begin, T::tokens),
+                 wm_steps_in_slots(band.end, T::tokens)},
+                uint32_t(band.number),
+                at.token_tile};
+        return true;
+    }
+    return false;
+}
+
+/* If tiles are dealt whole, the walk only counts the waves. */
+template <class T, class Work> DEVICE void for_each_band(const wm_gemm_params &p, Work work) {
+    const wm_band_cuts *cuts = &p.band_cuts;
+    wait_for_previous_kernel();
+    wm_band_walk walk = {};
+    if (cuts->end) walk = wm_band_walk_start(cuts, T::tokens, worker_index(p));
+    for (wm_band_part part; cuts->end
+                                ? wm_next_cut_part(cuts, T::tokens, worker_index(p), &walk, &part)
+                                : next_dealt_part<T>(p, walk.start, part);) {
+        const uint32_t first_token = part.band * T::tokens;
+        work(p, part.segment,
+             place_of<T>(p, 0, part.dense_tile * p.cluster + (blockIdx.x & (p.cluster - 1)),
                          first_token, p.result.m - first_token, false));
+    }
+}
+
+/* Calls use(the team), if a segment is only part of its tile. */
+template <class T, class Use>
+DEVICE void with_team(const wm_gemm_params &p, const wm_segment &segment, const Place &place,
+                      Use use) {
+    if constexpr (T::sparse) {
+        if (!p.band_cuts.end) return;
+        const int32_t *offsets = p.band_cuts.offsets + place.first_token / T::tokens;
+        const uint32_t steps = wm_steps_in_slots(offsets[1] - offsets[0], T::tokens);
+        if (segment.end - segment.begin < steps)
+            use(wm_band_team(&p.band_cuts, worker_index(p), segment.tile, steps));
+    } else if (!T::ragged && segment.end - segment.begin < p.schedule.deal.steps) {
+        use(wm_team_of(&p.schedule, worker_index(p), segment.tile));
     }
 }
 

@@ -65,6 +65,10 @@ DEVICE void store_shared(uint32_t to, uint32_t word) {
     asm volatile("st.shared.u32 [%0], %1;" ::"r"(to), "r"(word) : "memory");
 }
 
+DEVICE void store_shared_half(uint32_t to, uint32_t half) {
+    asm volatile("st.shared.u16 [%0], %1;" ::"r"(to), "r"(half) : "memory");
+}
+
 DEVICE void store_shared(uint32_t to, const uint32_t (&words)[4]) {
     asm volatile("st.shared.v4.u32 [%0], {%1, %2, %3, %4};" ::"r"(to), "r"(words[0]), "r"(words[1]),
                  "r"(words[2]), "r"(words[3])

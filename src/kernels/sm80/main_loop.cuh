@@ -63,7 +63,7 @@ template <class T> struct MainLoop {
 #pragma unroll
         for (int strip = 0; strip < T::strips; strip++)
             strips[strip].start(p, place, LOOP, row + strip * WM_STRIP_COLUMNS);
-        __builtin_assume(segment.begin < segment.end);
+        if constexpr (!T::sparse) __builtin_assume(segment.begin < segment.end);
 #pragma unroll 1
         for (uint32_t step = segment.begin; step < segment.end; step++, ring.advance()) {
             feeder.wait_until_full();

@@ -8,7 +8,7 @@
  *           and never wait for one another.
  * Schedule  Persistent; tiles that would leave SMs idle are cut along K (schedule.h). Groups of
  *           unequal size become whole tiles of unequal width (groups.h), and the bands of a
- *           block-sparse x whole tiles of unequal length (work.cuh).
+ *           block-sparse x tiles of unequal length (bands.h, band_cuts.h).
  * Rounding  Decoding is exact, sums are FP32 in a fixed order, and D is rounded once. */
 #pragma once
 
@@ -30,7 +30,7 @@ template <class T> DEVICE void prefetch_maps(const wm_gemm_params &p) {
     if (T::fp4 && p.scale_access == WM_BY_BOXES)
         tma_prefetch_map(&p.scale_maps[0]), tma_prefetch_map(&p.scale_maps[1]);
     tma_prefetch_map(&p.x_map);
-    if (p.stores_boxes) tma_prefetch_map(&p.d_map);
+    if (p.stores_boxes || (T::sparse && p.stores_lines)) tma_prefetch_map(&p.d_map);
 }
 
 template <class T> DEVICE void gemm(const typename T::Params &all) {

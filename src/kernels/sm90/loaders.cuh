@@ -3,7 +3,7 @@
  *
  * TMA takes several times as long to fill a box with zeros as to fetch it. So boxes wholly past the
  * last token are left out, and those past the last row if x is sparse, when there may be few rows.
- * Their sums are never stored. */
+ * Their sums are never stored. A band's padding is left out too; see DenseStrip. */
 #pragma once
 
 #include "kernels/gemm/gather.cuh"
@@ -77,17 +77,17 @@ template <class T> struct WeightLoader {
         return !T::sparse || place.first_row(half) + slab * WM_SLAB < uint32_t(p.result.n);
     }
 
-    DEVICE uint32_t stage_bytes() const {
+    DEVICE uint32_t stage_bytes(const WeightColumns<T> &columns) const {
         if (!T::sparse) return p.tma_bytes;
         uint32_t slabs = 0;
 #pragma unroll
         for (int i = 0; i < 2 * SLABS; i++) slabs += exists(i / SLABS, i % SLABS * is_transposed());
-        return p.tma_bytes / (2 * SLABS) * slabs;
+        return p.tma_bytes / (2 * SLABS * columns.COUNT) * slabs * columns.live(p);
     }
 
     /* Calls visit(offset in the stage, map, column, row, batch) for each of a step's boxes. */
-    template <class Visit> DEVICE void for_each_box(uint32_t step, Visit visit) const {
-        const WeightColumns<T> columns(p, step);
+    template <class Visit>
+    DEVICE void for_each_box(const WeightColumns<T> &columns, Visit visit) const {
 #pragma unroll
         for (int i = 0; i < 2 * SLABS; i++) {
             const int half = i / SLABS, slab = i % SLABS, side = T::side(loop, half);
@@ -98,6 +98,7 @@ template <class T> struct WeightLoader {
             const uint32_t at =
                 T::weights_at + half * T::weight_bytes / 2 + slab * WM_SLAB * WM_SLAB_BYTES;
             columns.each([&](uint32_t column, uint32_t offset) {
+                if (offset && column >= uint32_t(p.k)) return;
                 if (T::must_transpose_weights || is_transposed())
                     visit(at + offset, &p.weight_maps[side], row, column, batch);
                 else
@@ -123,10 +124,12 @@ template <class T> struct WeightLoader {
     DEVICE void fill(const typename T::Stages &ring, uint32_t step) const {
         const uint64_t policy = cache_policy(place.streams_weights);
         fence_async_proxy(); /* the consumers read the last weights with ordinary loads */
-        mbarrier_arrive_expecting(ring.weights(), stage_bytes());
-        for_each_box(step, [&](uint32_t offset, const void *map, int column, int row, int batch) {
-            tma_load(ring.stage() + offset, map, column, row, batch, ring.weights(), policy);
-        });
+        const WeightColumns<T> columns(p, step);
+        mbarrier_arrive_expecting(ring.weights(), stage_bytes(columns));
+        for_each_box(
+            columns, [&](uint32_t offset, const void *map, int column, int row, int batch) {
+                tma_load(ring.stage() + offset, map, column, row, batch, ring.weights(), policy);
+            });
     }
 
     /* L2 is coherent, so even weights that are still being written may be brought there. */
@@ -135,7 +138,7 @@ template <class T> struct WeightLoader {
 #pragma unroll 1
         for (uint32_t step = segment.begin;
              step < min(segment.end, segment.begin + 2 * p.weights_in_flight); step++)
-            for_each_box(step, [&](uint32_t, const void *map, int column, int row, int batch) {
+            for_each_box({p, step}, [&](uint32_t, const void *map, int column, int row, int batch) {
                 tma_prefetch(map, column, row, batch, policy);
             });
     }

@@ -49,10 +49,14 @@ template <class T> struct MainLoop {
             strips[strip].start(p, place, LOOP, row + strip * WM_STRIP_COLUMNS);
         Part parts[2];
         uint32_t previous = 0; /* the empty barrier of a stage that wgmma may still be reading */
-        __builtin_assume(segment.begin < segment.end);
+        if constexpr (!T::sparse) __builtin_assume(segment.begin < segment.end);
+        const int last_depth = T::must_transpose_weights && segment.begin < segment.end
+                                   ? WeightColumns<T>(p, segment.end - 1).live(p) * T::box_depth
+                                   : T::k;
 #pragma unroll 1
         for (uint32_t step = segment.begin; step < segment.end; step++, ring.advance()) {
-            const Stage stage = {ring.stage(), weight_column<T>(p, step) / WM_SLAB};
+            const Stage stage = {ring.stage(), weight_column<T>(p, step) / WM_SLAB,
+                                 step + 1 == segment.end ? last_depth : T::k};
             ring.wait_until_full();
 #pragma unroll
             for (int part = 0; part < WORDS / PART_WORDS; part++) {

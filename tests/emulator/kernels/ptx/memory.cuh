@@ -32,6 +32,7 @@ template <int WORDS> DEVICE void load_shared(uint32_t (&to)[WORDS], uint32_t fro
     memcpy(to, in_shared<uint32_t[WORDS]>(from), sizeof to);
 }
 DEVICE void store_shared(uint32_t to, uint32_t word) { in_shared<uint32_t>(to) = word; }
+DEVICE void store_shared_half(uint32_t to, uint32_t half) { in_shared<uint16_t>(to) = half; }
 DEVICE void store_shared(uint32_t to, const uint32_t (&words)[4]) {
     memcpy(in_shared<uint32_t[4]>(to), words, sizeof words);
 }

@@ -1,0 +1,180 @@
+#include "cuda/sparse_cost.h"
+
+#include <math.h>
+
+#include "cuda/cost.h"
+
+/* Fitted on an H100 SXM, as those of cost.c are. */
+static const struct {
+    double clocks_per_us, launch_us, pre_pass_us, copied_bytes_per_us;
+    double split_sector_bytes_per_us;
+    double multiply_share, value_clocks, search_clocks; /* of a slice */
+    double round_clocks, cell_clocks, stage_clocks;
+} SPARSE_FIT = {
+    .clocks_per_us = 1980,
+    .launch_us = 2.39,
+    .pre_pass_us = 4.99,
+    .copied_bytes_per_us = 9.62e5,
+    .split_sector_bytes_per_us = 6.5e5,
+    .multiply_share = 0.765,
+    .value_clocks = 0.0438,
+    .search_clocks = 2.11,
+    .round_clocks = 61.8,
+    .cell_clocks = 178,
+    .stage_clocks = 354,
+};
+
+static const struct {
+    double launch_us, cluster_us, step_share, step_us, box_us, tile_us, store_us_per_sum;
+    double last_wave, short_band;
+    double l2_bytes_per_us, store_weight, cached_bytes, miss_share;
+    double team_us, member_us, hand_on_us_per_sum, collect_us_per_sum;
+} BLOCK_FIT = {
+    .launch_us = 0.1,
+    .cluster_us = 0.1,
+    .step_share = 1,
+    .step_us = 0.15,
+    .box_us = 0.02,
+    .tile_us = 0.8,
+    .store_us_per_sum = 2e-5,
+    .last_wave = 0.7,
+    .short_band = 0.5,
+    .l2_bytes_per_us = 7.5e6,
+    .store_weight = 1,
+    .cached_bytes = 2e7,
+    .miss_share = 0.5,
+    .team_us = 1.5,
+    .member_us = 0.1,
+    .hand_on_us_per_sum = 0.0001,
+    .collect_us_per_sum = 1e-5,
+};
+
+/* Completes a prediction from its compute_us. */
+static void predict(const wm_gpu_limits *limits, const wm_problem *problem,
+                    const wm_sparse_config *config, wm_kernel_info *info) {
+    double bytes = (double)problem->m * (double)problem->n * wm_float_bytes(problem->d.type);
+    for (const wm_sparse_side *side = config->sides; side < config->sides + 2; side++)
+        bytes += wm_side_density(side) * (double)side->rows * (double)problem->k *
+                 wm_float_bytes(problem->a.type);
+    info->memory_us = bytes / limits->memory_bytes_per_us;
+    info->predicted_us = SPARSE_FIT.launch_us +
+                         wm_sparse_pre_passes(config) * SPARSE_FIT.pre_pass_us +
+                         (double)config->pre_pass_bytes / SPARSE_FIT.copied_bytes_per_us +
+                         hypot(info->compute_us, info->memory_us);
+}
+
+/* Of a mean cell. Within the live columns, the two patterns are taken to be independent. */
+static double live_slices(const wm_problem *problem, const wm_sparse_config *config) {
+    double columns = (double)problem->k, share = 1;
+    for (const wm_sparse_side *side = config->sides; side < config->sides + 2; side++) {
+        if (!wm_is_sparse(side->layout)) continue;
+        const double live = side->layout->sparsity.live_columns;
+        columns = fmin(columns, live);
+        share *= wm_side_density(side) * (double)problem->k / fmax(live, 1);
+    }
+    return columns * share;
+}
+
+static double padding_efficiency(const wm_sparse_config *config) {
+    const wm_sparse_side *a = &config->sides[0], *b = &config->sides[1];
+    return (double)(a->rows * b->rows) / (double)(a->tiles * a->tile_rows) /
+           (double)(b->tiles * b->tile_rows);
+}
+
+void wm_predict_slices(const wm_gpu_limits *limits, const wm_problem *problem, wm_cell cell,
+                       const wm_sparse_config *config, wm_kernel_info *info) {
+    const double area = cell.rows[0] * cell.rows[1], stage_slices = wm_cell_stage_slices(cell);
+    const double slice_clocks = area / 128 / SPARSE_FIT.multiply_share +
+                                (cell.rows[0] + cell.rows[1]) * SPARSE_FIT.value_clocks +
+                                (config->mask_words ? SPARSE_FIT.search_clocks : 0);
+    const double cell_clocks =
+        live_slices(problem, config) * slice_clocks + SPARSE_FIT.cell_clocks +
+        SPARSE_FIT.round_clocks * (double)wm_ceil_div(config->mask_words, 32);
+    const double cells = WM_SLICE_WARPS * ceil((double)config->schedule.deal.workers / limits->sms);
+    const double card_us = cells * cell_clocks / SPARSE_FIT.clocks_per_us;
+    /* A warp alone has a quarter of an SM, and hides little latency. */
+    const double longest =
+        wm_outer_sparsity(config)->longest_band * wm_side_density(&config->sides[!config->outer]);
+    const double warp_us =
+        longest * (area / 32 + SPARSE_FIT.stage_clocks / stage_slices) / SPARSE_FIT.clocks_per_us;
+    info->compute_us = hypot(card_us, warp_us);
+    info->wave_efficiency = card_us / info->compute_us;
+    info->tile_efficiency = padding_efficiency(config);
+    predict(limits, problem, config, info);
+}
+
+/* If B is the sparse one, the kernel's D is transposed, and only 16-bit fours fill sectors. */
+static double slow_stores_us(const wm_problem *problem, const wm_sparse_config *config) {
+    const int bytes = wm_float_bytes(problem->d.type);
+    if (!config->outer || (bytes == 2 && problem->n % 4 == 0)) return 0;
+    return (double)problem->m * (double)problem->n * bytes / SPARSE_FIT.split_sector_bytes_per_us;
+}
+
+/* The busiest worker's time, with whole tiles. The longest band is followed by short ones. */
+static double dealt_us(const wm_sparse_config *config, double mean_us, double longest_us,
+                       double tile_us) {
+    const double tiles = (double)config->schedule.deal.whole_tiles / (double)config->workers;
+    const double waves = ceil(tiles), counted = tiles + BLOCK_FIT.last_wave * (waves - tiles);
+    return fmax(counted * (mean_us + tile_us),
+                longest_us + tile_us + (tiles - 1) * (BLOCK_FIT.short_band * mean_us + tile_us));
+}
+
+/* The same with cuts. A worker has a mean share of the tiles, or lies within the longest. */
+static double cut_us(const wm_sparse_config *config, double mean_us, double longest_us,
+                     double tile_us, double step_us) {
+    const wm_band_cuts *cuts = &config->cuts;
+    const double tiles = (double)config->schedule.deal.whole_tiles * cuts->length.value / cuts->end;
+    return fmax(tiles * (mean_us + tile_us),
+                fmin(cuts->length.value * step_us, longest_us) + tile_us);
+}
+
+static double team_us(wm_tile tile, const wm_sparse_config *config, double longest_steps) {
+    if (!config->cuts.end) return 0;
+    const double size = 1 + longest_steps / config->cuts.length.value,
+                 sums = tile.tokens * tile.rows;
+    return BLOCK_FIT.team_us + BLOCK_FIT.member_us * size +
+           sums * (BLOCK_FIT.hand_on_us_per_sum + BLOCK_FIT.collect_us_per_sum * size);
+}
+
+void wm_predict_blocks(const wm_gpu_limits *limits, const wm_problem *problem,
+                       const wm_gpu_config *launch, const wm_sparse_config *config,
+                       wm_kernel_info *info) {
+    const wm_tile tile = launch->kernel->tile;
+    const wm_sparsity *s = wm_outer_sparsity(config);
+    const wm_sparse_side *dense = &config->sides[!config->outer];
+    const double blocks = (double)config->workers * launch->cluster;
+    const double neighbours = fmin(tile.blocks_per_sm, ceil(blocks / limits->sms));
+    const double steps = wm_steps_in_slots(s->slots, tile.tokens),
+                 longest_steps = wm_steps_in_slots(s->longest_band, tile.tokens);
+    const double all_steps = steps * (double)dense->tiles * launch->cluster;
+    const double live = s->pieces / (double)wm_max(s->slots, 1);
+    const double fetched = live * (double)dense->rows / (double)(dense->tiles * dense->tile_rows);
+    const double step_bytes =
+        fetched * wm_tile_weight_bytes(tile) + (double)wm_tile_x_bytes(tile) / launch->cluster;
+    const double boxes = fetched * tile.rows / WM_SLAB * tile.k / wm_tile_box_depth(tile);
+    const double step_us = fmax(
+        BLOCK_FIT.step_share * wm_step_us(limits, launch, tile.tokens, tile.tokens, neighbours),
+        BLOCK_FIT.step_us + boxes * BLOCK_FIT.box_us);
+    const double mean_us = step_us * steps / (double)wm_max(wm_band_count(s), 1);
+    const double tile_us =
+        BLOCK_FIT.tile_us + BLOCK_FIT.store_us_per_sum * tile.tokens * tile.rows * neighbours;
+    const double worker_us =
+        config->cuts.end ? cut_us(config, mean_us, longest_steps * step_us, tile_us, step_us)
+                         : dealt_us(config, mean_us, longest_steps * step_us, tile_us);
+    /* Cuts sweep all of the dense operand at once, so L2 may not hold it. */
+    const double dense_bytes = 2.0 * (double)dense->rows * (double)problem->k;
+    const double missed = config->cuts.end ? fmax(1 - BLOCK_FIT.cached_bytes / dense_bytes, 0) : 0;
+    const double result_bytes =
+        (double)problem->m * (double)problem->n * wm_float_bytes(problem->d.type);
+    const double traffic_us =
+        (all_steps * step_bytes + BLOCK_FIT.store_weight * result_bytes) /
+            BLOCK_FIT.l2_bytes_per_us +
+        BLOCK_FIT.miss_share * missed * all_steps * step_bytes / limits->memory_bytes_per_us;
+    info->compute_us = fmax(wm_slower(worker_us, traffic_us), slow_stores_us(problem, config));
+    info->wave_efficiency =
+        fmin(all_steps * step_us / (limits->sms * tile.blocks_per_sm) / worker_us, 1);
+    info->tile_efficiency = padding_efficiency(config) * live;
+    predict(limits, problem, config, info);
+    info->predicted_us += BLOCK_FIT.launch_us + team_us(tile, config, longest_steps) +
+                          (launch->cluster - 1) * BLOCK_FIT.cluster_us;
+}
