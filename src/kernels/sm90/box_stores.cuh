@@ -56,9 +56,9 @@ struct TmaStores {
 #pragma unroll
             for (int i = 0; i < T::strips * ACROSS; i++) {
                 const int strip = i / ACROSS, token = i % ACROSS * T::line_tokens;
-                tma_store(&p.d_map, place.first_token + token,
-                          first_column + strip * WM_STRIP_COLUMNS + 8 * warp, 0,
-                          box_at(strip, token));
+                const uint32_t column = first_column + strip * WM_STRIP_COLUMNS + 8 * warp;
+                if (column < uint32_t(p.result.n))
+                    tma_store(&p.d_map, place.first_token + token, column, 0, box_at(strip, token));
             }
             tma_commit_stores();
         }

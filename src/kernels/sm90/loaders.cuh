@@ -34,6 +34,7 @@ template <class T> struct ActivationLoader {
 
     DEVICE void fill(const typename T::Stages &ring, uint32_t step) const {
         constexpr int PER_SLAB = T::tokens / T::box_tokens;
+        if (T::must_transpose_weights) fence_async_proxy(); /* padding reads x by ordinary loads */
         mbarrier_arrive_expecting(barrier(ring), boxes * T::x_bytes / PER_SLAB);
         if (T::can_transpose_x && p.x_transposed) {
 #pragma unroll
