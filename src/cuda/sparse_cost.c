@@ -24,6 +24,7 @@ static const struct {
     .stage_clocks = 354,
 };
 
+/* Estimates. With whole tiles, they give about the times of suite bsr on that card. */
 static const struct {
     double launch_us, cluster_us, step_share, step_us, box_us, tile_us, store_us_per_sum;
     double last_wave, short_band;
