@@ -82,6 +82,7 @@ static void offer_splits(const search *s, const wm_gemm_kernel *kernel, int clus
         if (config.workspace_bytes == bytes_before) return;
         bytes_before = config.workspace_bytes;
         offer_blocks(s, &launch, &config);
+        if (asked) return;
     }
 }
 
