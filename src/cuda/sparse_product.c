@@ -73,9 +73,11 @@ static wm_slice_operand slice_operand_of(const sparse_job *job, int side, int ce
                               .band_shift = band_shift};
 }
 
-static wm_status queue_slices(const sparse_job *job, int row) {
+static wm_status queue_slices(sparse_job *job, int row) {
     const wm_problem *problem = job->problem;
     const wm_cell cell = wm_slice_kernels[row].cell;
+    wm_configure_slices(problem, cell, &job->config);
+    WM_TRY(gather_operands(job));
     if (job->config.mask_words) WM_TRY(queue_masks(job));
     const wm_result result = wm_result_of(problem, job->args);
     const wm_floats *d = &result.d;
@@ -125,13 +127,10 @@ static wm_status set_blocks(wm_gemm_params *p, const wm_matrix *sparse, wm_tile 
     return wm_set_tensor_map(&p->x_map, &slabs, tile);
 }
 
-static wm_gpu_config blocks_of(const wm_choice *choice) {
-    return (wm_gpu_config){&wm_gemm_kernels[choice->row], .stages = choice->info.stages,
-                           .cluster = choice->info.cluster, .split = choice->info.split};
-}
-
 /* The kernel's x is the sparse operand. If that is B, it computes the transpose of D. */
-static wm_status queue_blocks(const sparse_job *job, const wm_choice *choice) {
+static wm_status queue_block_kernel(const sparse_job *job, wm_job launch) {
+    const wm_tile tile = launch.config.kernel->tile;
+    const int stages = launch.config.stages;
     const bool swaps = job->config.outer;
     const wm_matrix *sparse = &job->operands[swaps], *dense = &job->operands[!swaps];
     wm_problem problem = *job->problem;
@@ -140,12 +139,12 @@ static wm_status queue_blocks(const sparse_job *job, const wm_choice *choice) {
     wm_gemm_params p = {.schedule = job->config.schedule,
                         .band_deal = wm_deal_bands(&job->config.schedule),
                         .band_cuts = job->config.cuts,
-                        .stages = choice->info.stages,
-                        .cluster = choice->info.cluster,
+                        .stages = stages,
+                        .cluster = launch.config.cluster,
                         .k = (int32_t)problem.k,
-                        .weights_in_flight = choice->info.stages,
-                        .x_in_flight = choice->info.stages,
-                        .has_slow_steps = choice->info.stages == 1};
+                        .weights_in_flight = stages,
+                        .x_in_flight = stages,
+                        .has_slow_steps = stages == 1};
     problem.n = dense->rows, problem.b = dense->layout, args.b.data = dense->data;
     if (swaps) {
         result.m = (int32_t)sparse->rows, result.n = (int32_t)dense->rows;
@@ -153,15 +152,9 @@ static wm_status queue_blocks(const sparse_job *job, const wm_choice *choice) {
         p.token_bias = transposed(wm_floats_of(&problem.bias, args.bias));
         args.bias = NULL;
     }
-    const wm_tile tile = wm_gemm_kernels[choice->row].tile;
-    const wm_route dense_route = job->config.sides[!swaps].copy_pitch
+    launch.config.weight_route = job->config.sides[!swaps].copy_pitch
                                      ? WM_TRANSPOSED_IN_PLACE
                                      : wm_weight_route(&problem, tile);
-    wm_job launch = {job->gpu, .config = blocks_of(choice), .workspace = job->workspace,
-                     .stream = job->stream};
-    launch.config.weight_route = dense_route;
-    launch.config.workspace.partials = job->config.partials;
-    if (choice->borrows) WM_TRY(wm_clear_flags(&launch));
     wm_set_partials(&p, &launch);
     WM_TRY(set_blocks(&p, sparse, tile));
     WM_TRY(wm_set_weights(&p, &problem, &args, &launch.config, launch.weight_copies, 0));
@@ -169,21 +162,23 @@ static wm_status queue_blocks(const sparse_job *job, const wm_choice *choice) {
     return wm_queue_gemm(&launch, job->config.workers, &p);
 }
 
-static wm_status queue_all(sparse_job *job, const wm_choice *choice) {
-    const bool slices = job->problem->a.type == WM_F32;
-    if (slices) {
-        wm_configure_slices(job->problem, wm_slice_kernels[choice->row].cell, &job->config);
-    } else {
-        const wm_gpu_config blocks = blocks_of(choice);
-        wm_configure_blocks(&job->gpu->limits, job->problem, &blocks, &job->config);
-    }
+/* Flags are cleared first, so that the product can overlap the copy. */
+static wm_status queue_blocks(sparse_job *job, const wm_choice *choice) {
+    wm_job launch = {job->gpu,
+                     .config = {&wm_gemm_kernels[choice->row], .stages = choice->info.stages,
+                                .cluster = choice->info.cluster, .split = choice->info.split},
+                     .workspace = job->workspace, .stream = job->stream};
+    wm_configure_blocks(&job->gpu->limits, job->problem, &launch.config, &job->config);
+    launch.config.workspace.partials = job->config.partials;
+    if (choice->borrows) WM_TRY(wm_clear_flags(&launch));
     WM_TRY(gather_operands(job));
-    return slices ? queue_slices(job, choice->row) : queue_blocks(job, choice);
+    return queue_block_kernel(job, launch);
 }
 
 wm_status wm_gpu_run_sparse(wm_context *context, const wm_problem *problem, const wm_choice *choice,
                             const wm_args *args, const wm_launch *launch) {
     sparse_job job = {(wm_gpu *)context, problem, args, .workspace = wm_aligned_workspace(launch),
                       .stream = launch->stream};
-    WM_RETURN_ON(job.gpu, queue_all(&job, choice));
+    WM_RETURN_ON(job.gpu, problem->a.type == WM_F32 ? queue_slices(&job, choice->row)
+                                                    : queue_blocks(&job, choice));
 }
