@@ -32,11 +32,8 @@ static void check_candidate(void *state, const wm_choice *choice) {
     tally *so_far = state;
     const wm_kernel_info *info = &choice->info;
     const bool slices = info->tile_k < WM_BLOCK_SLAB;
-    const int sm_kib = so_far->device->shared_bytes >> 10;
-    const int neighbours = !slices         ? 1
-                           : sm_kib <= 100 ? 2
-                           : sm_kib <= 164 ? 3
-                                           : WM_SLICE_BLOCKS_PER_SM;
+    const bool is_consumer_card = so_far->device->shared_bytes <= 100 << 10;
+    const int neighbours = !slices ? 1 : is_consumer_card ? 2 : WM_SLICE_BLOCKS_PER_SM;
     (slices ? slices_were_offered : blocks_were_offered)[choice->row] = true;
     so_far->count++, so_far->least_us = fmin(so_far->least_us, info->predicted_us);
     CHECK_CANDIDATE(choice,

@@ -36,13 +36,14 @@ struct ListedSlices {
 
 /* With two, they are the set bits of one mask AND the other. In a round each lane holds a word of
  * both, which covers 1024 columns, and adds its own to a list in shared memory. The list has only
- * their places in the round: slots are worked out a batch at a time, when every lane has one. */
-struct JointSlices {
+ * their places in the round: slots are worked out a batch at a time, when every lane has one. So is
+ * the rest of a place, where there is room for only its low byte. */
+template <int PLACE_BYTES> struct JointSlices {
     const wm_mask_word *masks[2];
     uint32_t list;
     uint32_t words, first_word = 0; /* of the round ahead */
     wm_mask_word now[2] = {}, ahead[2];
-    int taken = 0, total = 0; /* of this round */
+    int taken = 0, total = 0, through_own = 0; /* counts in this round */
 
     DEVICE JointSlices(const wm_slice_params &p, const wm_band (&bands)[2], uint32_t list)
         : masks{p.operands[0].masks + uint64_t{p.mask_words} * bands[0].number,
@@ -73,7 +74,7 @@ struct JointSlices {
         first_word += 32;
         look_ahead();
         uint32_t both = now[0].live & now[1].live;
-        int through_own = __popc(both);
+        through_own = __popc(both);
 #pragma unroll
         for (int distance = 1; distance < 32; distance *= 2) {
             const int before = __shfl_up_sync(ALL_LANES, through_own, distance);
@@ -81,20 +82,29 @@ struct JointSlices {
         }
         taken = 0, total = __shfl_sync(ALL_LANES, through_own, 31);
         __syncwarp();
-        uint32_t after = list + 2 * through_own;
+        uint32_t after = list + PLACE_BYTES * through_own;
 #pragma unroll 1
         while (both) {
             const int bit = 31 - __clz(both);
-            store_shared_half(after -= 2, 32 * lane_index() + bit);
+            store_shared_low<PLACE_BYTES>(after -= PLACE_BYTES, 32 * lane_index() + bit);
             both ^= 1u << bit;
         }
         __syncwarp();
     }
 
+    DEVICE uint32_t place_of(int rank) const {
+        if (PLACE_BYTES == 2) return load_shared_half(list + 2 * rank);
+        uint32_t place = load_shared_byte(list + rank);
+#pragma unroll
+        for (int lane = 7; lane < 31; lane += 8)
+            place += rank >= __shfl_sync(ALL_LANES, through_own, lane) ? 256 : 0;
+        return place;
+    }
+
     DEVICE void take(SliceBatch &batch) {
         const int rank = taken + lane_index() - batch.count;
         const bool takes = rank >= taken && rank < total;
-        const uint32_t place = load_shared_half(list + (takes ? 2 * rank : 0));
+        const uint32_t place = place_of(takes ? rank : 0);
         const uint32_t below = (1u << place % 32) - 1;
 #pragma unroll
         for (int side = 0; side < 2; side++) {

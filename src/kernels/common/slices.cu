@@ -17,6 +17,7 @@ template <int A_ROWS, int B_ROWS> struct Cell {
     static constexpr int TEAMS = 32 * 64 / (A_ROWS * B_ROWS), SLICES = wm_cell_stage_slices(shape);
     static constexpr int STAGE_BYTES = wm_cell_stage_bytes(shape); /* [side][slice][row] */
     static constexpr int A_WARPS = wm_cell_warps(shape, 0), B_WARPS = wm_cell_warps(shape, 1);
+    static constexpr int PLACE_BYTES = wm_cell_place_bytes(shape);
     static_assert(SLICES % TEAMS == 0);
 
     /* NOLINTNEXTLINE(bugprone-branch-clone) */
@@ -38,7 +39,7 @@ template <int A_ROWS, int B_ROWS> struct Cell {
         for (int side = 0; side < 2; side++) bands[side] = locate(side, cells[side]);
         if (first_rows[0] >= p.operands[0].rows || first_rows[1] >= p.operands[1].rows) return;
         if (p.operands[0].masks)
-            multiply(JointSlices(p, bands, memory + WM_SLICE_STAGES * STAGE_BYTES));
+            multiply(JointSlices<PLACE_BYTES>(p, bands, memory + WM_SLICE_STAGES * STAGE_BYTES));
         else
             multiply(ListedSlices(p, p.outer_side, p.outer_side ? bands[1] : bands[0]));
         finish();

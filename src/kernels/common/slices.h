@@ -10,10 +10,11 @@
 
 enum {
     WM_SLICE_WARPS = 4,
-    WM_SLICE_BLOCKS_PER_SM = 4, /* on Hopper; other cards' shared memory may hold two or three */
+    WM_SLICE_BLOCKS_PER_SM = 4, /* a consumer card's shared memory holds two */
     WM_SLICE_STAGES = 3,
     WM_MOST_RING_BYTES = 9 << 10,
-    WM_SLICE_LIST_BYTES = 2 << 10,
+    WM_ROUND_COLUMNS = 32 * 32,
+    WM_MOST_WARP_BYTES = WM_MOST_RING_BYTES + WM_ROUND_COLUMNS, /* all that an A100 can spare */
 };
 
 typedef struct wm_cell {
@@ -34,9 +35,16 @@ WM_GEOMETRY int wm_cell_stage_bytes(wm_cell cell) {
     return 4 * wm_cell_stage_slices(cell) * (cell.rows[0] + cell.rows[1]);
 }
 
+/* Of an entry in a joint product's list. See live_slices.cuh. */
+WM_GEOMETRY int wm_cell_place_bytes(wm_cell cell) {
+    const int room = WM_MOST_WARP_BYTES - WM_SLICE_STAGES * wm_cell_stage_bytes(cell);
+    return room >= 2 * WM_ROUND_COLUMNS ? 2 : 1;
+}
+
 /* A warp has its ring and, in a joint product, its list. Afterwards they hold its lanes' sums. */
 WM_GEOMETRY int wm_cell_warp_bytes(wm_cell cell, bool joint) {
-    const int bytes = WM_SLICE_STAGES * wm_cell_stage_bytes(cell) + joint * WM_SLICE_LIST_BYTES;
+    const int bytes = WM_SLICE_STAGES * wm_cell_stage_bytes(cell) +
+                      joint * WM_ROUND_COLUMNS * wm_cell_place_bytes(cell);
     const int sum_bytes = 32 * 8 * 8 * 4;
     return bytes > sum_bytes ? bytes : sum_bytes;
 }

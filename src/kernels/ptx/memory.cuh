@@ -45,6 +45,12 @@ DEVICE uint32_t load_shared(uint32_t from) {
     return word;
 }
 
+DEVICE uint32_t load_shared_byte(uint32_t from) {
+    uint32_t byte;
+    asm volatile("ld.shared.u8 %0, [%1];" : "=r"(byte) : "r"(from));
+    return byte;
+}
+
 DEVICE uint16_t load_shared_half(uint32_t from) {
     uint16_t half;
     asm volatile("ld.shared.u16 %0, [%1];" : "=h"(half) : "r"(from));
@@ -65,8 +71,8 @@ DEVICE void store_shared(uint32_t to, uint32_t word) {
     asm volatile("st.shared.u32 [%0], %1;" ::"r"(to), "r"(word) : "memory");
 }
 
-DEVICE void store_shared_half(uint32_t to, uint32_t half) {
-    asm volatile("st.shared.u16 [%0], %1;" ::"r"(to), "r"(half) : "memory");
+template <int BYTES> DEVICE void store_shared_low(uint32_t to, uint32_t word) {
+    asm volatile("st.shared.u%2 [%0], %1;" ::"r"(to), "r"(word), "n"(8 * BYTES) : "memory");
 }
 
 DEVICE void store_shared(uint32_t to, const uint32_t (&words)[4]) {

@@ -27,12 +27,15 @@ template <int PENDING> DEVICE void wait_for_copy_groups() { emulator::finish_cop
 DEVICE void wait_for_copies() { commit_copies(), emulator::finish_copies(0); }
 
 DEVICE uint32_t load_shared(uint32_t from) { return in_shared<uint32_t>(from); }
+DEVICE uint32_t load_shared_byte(uint32_t from) { return in_shared<uint8_t>(from); }
 DEVICE uint16_t load_shared_half(uint32_t from) { return in_shared<uint16_t>(from); }
 template <int WORDS> DEVICE void load_shared(uint32_t (&to)[WORDS], uint32_t from) {
     memcpy(to, in_shared<uint32_t[WORDS]>(from), sizeof to);
 }
 DEVICE void store_shared(uint32_t to, uint32_t word) { in_shared<uint32_t>(to) = word; }
-DEVICE void store_shared_half(uint32_t to, uint32_t half) { in_shared<uint16_t>(to) = half; }
+template <int BYTES> DEVICE void store_shared_low(uint32_t to, uint32_t word) {
+    memcpy(in_shared<uint8_t[BYTES]>(to), &word, BYTES);
+}
 DEVICE void store_shared(uint32_t to, const uint32_t (&words)[4]) {
     memcpy(in_shared<uint32_t[4]>(to), words, sizeof words);
 }
