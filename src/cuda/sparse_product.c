@@ -3,7 +3,7 @@
 #include "cuda/pre_pass.h"
 #include "cuda/tensor_map.h"
 
-enum { MASK_THREADS = 128 };
+enum { MASK_THREADS = 128, STAGES_IN_FLIGHT = 3 };
 
 typedef struct sparse_job {
     wm_gpu *gpu;
@@ -142,8 +142,8 @@ static wm_status queue_block_kernel(const sparse_job *job, wm_job launch) {
                         .stages = stages,
                         .cluster = launch.config.cluster,
                         .k = (int32_t)problem.k,
-                        .weights_in_flight = stages,
-                        .x_in_flight = stages,
+                        .weights_in_flight = wm_min(stages, STAGES_IN_FLIGHT),
+                        .x_in_flight = wm_min(stages, STAGES_IN_FLIGHT),
                         .has_slow_steps = stages == 1};
     problem.n = dense->rows, problem.b = dense->layout, args.b.data = dense->data;
     if (swaps) {
