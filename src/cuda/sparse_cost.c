@@ -4,7 +4,7 @@
 
 #include "cuda/cost.h"
 
-/* Fitted on an H100 SXM, as those of cost.c are. */
+/* Both sets are fitted on an H100 SXM, as those of cost.c are. */
 static const struct {
     double clocks_per_us, launch_us, pre_pass_us, copied_bytes_per_us;
     double split_sector_bytes_per_us;
@@ -18,36 +18,33 @@ static const struct {
     .split_sector_bytes_per_us = 6.5e5,
     .multiply_share = 0.765,
     .value_clocks = 0.0438,
-    .search_clocks = 2.11,
-    .round_clocks = 61.8,
+    .search_clocks = 0.683,
+    .round_clocks = 74.9,
     .cell_clocks = 178,
     .stage_clocks = 354,
 };
 
-/* Estimates. With whole tiles, they give about the times of suite bsr on that card. */
 static const struct {
     double launch_us, cluster_us, step_share, step_us, box_us, tile_us, store_us_per_sum;
     double last_wave, short_band;
-    double l2_bytes_per_us, store_weight, cached_bytes, miss_share;
-    double team_us, member_us, hand_on_us_per_sum, collect_us_per_sum;
+    double l2_bytes_per_us, cached_bytes, miss_share;
+    double team_us, member_us, hand_on_us_per_sum;
 } BLOCK_FIT = {
-    .launch_us = 0.1,
-    .cluster_us = 0.1,
-    .step_share = 1,
-    .step_us = 0.15,
-    .box_us = 0.02,
-    .tile_us = 0.8,
-    .store_us_per_sum = 2e-5,
-    .last_wave = 0.7,
-    .short_band = 0.5,
-    .l2_bytes_per_us = 7.5e6,
-    .store_weight = 1,
-    .cached_bytes = 2e7,
-    .miss_share = 0.5,
-    .team_us = 1.5,
-    .member_us = 0.1,
-    .hand_on_us_per_sum = 0.0001,
-    .collect_us_per_sum = 1e-5,
+    .launch_us = 0.264,
+    .cluster_us = 0.0715,
+    .step_share = 0.838,
+    .step_us = 0.293,
+    .box_us = 0.0101,
+    .tile_us = 1.08,
+    .store_us_per_sum = 1.4e-5,
+    .last_wave = 0.367,
+    .short_band = 0.242,
+    .l2_bytes_per_us = 7.55e6,
+    .cached_bytes = 2.65e7,
+    .miss_share = 0.464,
+    .team_us = 2.09,
+    .member_us = 0.101,
+    .hand_on_us_per_sum = 0.000101,
 };
 
 /* Completes a prediction from its compute_us. */
@@ -129,12 +126,11 @@ static double cut_us(const wm_sparse_config *config, double mean_us, double long
                 fmin(cuts->length.value * step_us, longest_us) + tile_us);
 }
 
+/* For the longest band. */
 static double team_us(wm_tile tile, const wm_sparse_config *config, double longest_steps) {
     if (!config->cuts.end) return 0;
-    const double size = 1 + longest_steps / config->cuts.length.value,
-                 sums = tile.tokens * tile.rows;
-    return BLOCK_FIT.team_us + BLOCK_FIT.member_us * size +
-           sums * (BLOCK_FIT.hand_on_us_per_sum + BLOCK_FIT.collect_us_per_sum * size);
+    return BLOCK_FIT.team_us + BLOCK_FIT.member_us * longest_steps / config->cuts.length.value +
+           BLOCK_FIT.hand_on_us_per_sum * tile.tokens * tile.rows;
 }
 
 void wm_predict_blocks(const wm_gpu_limits *limits, const wm_problem *problem,
@@ -168,8 +164,7 @@ void wm_predict_blocks(const wm_gpu_limits *limits, const wm_problem *problem,
     const double result_bytes =
         (double)problem->m * (double)problem->n * wm_float_bytes(problem->d.type);
     const double traffic_us =
-        (all_steps * step_bytes + BLOCK_FIT.store_weight * result_bytes) /
-            BLOCK_FIT.l2_bytes_per_us +
+        (all_steps * step_bytes + result_bytes) / BLOCK_FIT.l2_bytes_per_us +
         BLOCK_FIT.miss_share * missed * all_steps * step_bytes / limits->memory_bytes_per_us;
     info->compute_us = fmax(wm_slower(worker_us, traffic_us), slow_stores_us(problem, config));
     info->wave_efficiency =
