@@ -48,8 +48,11 @@ typedef struct wm_sparse_backend {
     wm_status (*run)(wm_context *context, const wm_problem *problem, const wm_choice *choice,
                      const wm_args *args, const wm_launch *launch);
 
-    /* Fills the tables. The matrix has rows, but may have no columns. */
-    wm_status (*search)(wm_context *context, const wm_piece_search *job, wm_stream stream);
+    /* Fills the tables. The matrix has rows, but may have no columns. If it succeeds, read_counts
+     * must follow, which waits for it. */
+    wm_status (*search)(wm_context *context, wm_piece_search *job, wm_stream stream);
+    wm_status (*read_counts)(wm_context *context, const wm_piece_search *job, int32_t *counts,
+                             wm_stream stream);
     wm_status (*pack)(wm_context *context, const wm_piece_packing *job, wm_stream stream);
     /* Clears the target's values first. */
     wm_status (*scatter)(wm_context *context, const wm_scattering *job, size_t value_bytes,

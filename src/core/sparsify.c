@@ -89,14 +89,13 @@ static wm_status search_matrix(const source *from, census *found) {
                                       s->piece_columns,
                                       bands,
                                       columns,
-                                      tables,
-                                      (int32_t *)tables + (bands + 1) * columns};
+                                      .ranks = tables,
+                                      .counts = (int32_t *)tables + (bands + 1) * columns};
     WM_TRY(backend->sparse->search(from->context, &found->search, from->stream));
     wm_layout usual = found->layout; /* planned for while the device searches */
     usual.sparsity.live_columns = (int32_t)columns;
     found->dense_us = least_us(from, &usual, false);
-    return backend->copy(from->context, found->counts, found->search.counts,
-                         (bands + 1) * sizeof *found->counts, from->stream);
+    return backend->sparse->read_counts(from->context, &found->search, found->counts, from->stream);
 }
 
 static wm_status add_up(census *found) {

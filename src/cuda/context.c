@@ -98,6 +98,7 @@ static void destroy(wm_context *context) {
     if (gpu->primary && wm_gpu_enter(gpu, &pushed) == WM_OK) {
         for (int i = 0; i < WM_MOST_MODULES; i++)
             if (gpu->modules[i]) wm_cu.ModuleUnload(gpu->modules[i]);
+        if (gpu->mailbox) wm_cu.MemFreeHost(gpu->mailbox);
         if (gpu->workspaces) wm_cu.MemPoolDestroy(gpu->workspaces);
         wm_gpu_leave(pushed);
         wm_cu.DevicePrimaryCtxRelease(gpu->device);
@@ -129,6 +130,7 @@ static const wm_sparse_backend sparse = {
     .candidates = sparse_candidates,
     .run = wm_gpu_run_sparse,
     .search = wm_gpu_search,
+    .read_counts = wm_gpu_read_counts,
     .pack = wm_gpu_pack,
     .scatter = wm_gpu_scatter,
     .expand = wm_gpu_expand,
@@ -222,6 +224,11 @@ static wm_status identify(wm_gpu *gpu, int index) {
     return choose_family(gpu);
 }
 
+static wm_status equip(wm_gpu *gpu) {
+    WM_TRY(WM_CU(MemAllocHost, (void **)&gpu->mailbox, WM_MAILBOX_COUNTS * sizeof *gpu->mailbox));
+    return wm_load_modules(gpu);
+}
+
 static wm_status start(wm_gpu *gpu, int index) {
     WM_TRY(identify(gpu, index));
     WM_TRY(WM_CU(DevicePrimaryCtxRetain, &gpu->primary, gpu->device));
@@ -236,7 +243,7 @@ static wm_status start(wm_gpu *gpu, int index) {
     WM_TRY(WM_CU(MemPoolCreate, &gpu->workspaces, &pool));
     WM_TRY(WM_CU(MemPoolSetAttribute, gpu->workspaces, CU_MEMPOOL_ATTR_RELEASE_THRESHOLD,
                  &kept_bytes));
-    WM_RETURN_ON(gpu, wm_load_modules(gpu));
+    WM_RETURN_ON(gpu, equip(gpu));
 }
 
 wm_status wm_cuda_open(const wm_context_options *options, wm_context **context) {

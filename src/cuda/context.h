@@ -13,6 +13,7 @@
 enum { WM_HELPER_MODULES(WM_NUMBER) WM_FIRST_GEMM_MODULE };
 #undef WM_NUMBER
 enum { WM_MOST_MODULES = WM_FIRST_GEMM_MODULE + WM_MOST_GEMM_KERNELS };
+enum { WM_MAILBOX_COUNTS = 1 << 14 };
 
 typedef struct wm_gpu {
     wm_context base;
@@ -21,6 +22,8 @@ typedef struct wm_gpu {
     CUdevice device;
     CUcontext primary;
     CUmemoryPool workspaces;
+    int32_t *mailbox; /* host memory that kernels can write, for one search at a time */
+    atomic_bool mailbox_is_taken;
     atomic_uint_fast64_t nonce;
     CUmodule modules[WM_MOST_MODULES];
     pthread_mutex_t loading;
@@ -67,7 +70,9 @@ wm_status wm_gpu_scan(wm_context *context, const wm_matrix *matrix, wm_scan *sca
                       wm_stream stream);
 wm_status wm_gpu_run_sparse(wm_context *context, const wm_problem *problem, const wm_choice *choice,
                             const wm_args *args, const wm_launch *launch);
-wm_status wm_gpu_search(wm_context *context, const wm_piece_search *job, wm_stream stream);
+wm_status wm_gpu_search(wm_context *context, wm_piece_search *job, wm_stream stream);
+wm_status wm_gpu_read_counts(wm_context *context, const wm_piece_search *job, int32_t *counts,
+                             wm_stream stream);
 wm_status wm_gpu_pack(wm_context *context, const wm_piece_packing *job, wm_stream stream);
 wm_status wm_gpu_scatter(wm_context *context, const wm_scattering *job, size_t value_bytes,
                          wm_stream stream);

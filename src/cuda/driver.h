@@ -31,6 +31,8 @@
     X(TensorMapEncodeTiled, 12000)                                                                 \
     X(MemAlloc, 3020)                                                                              \
     X(MemFree, 3020)                                                                               \
+    X(MemAllocHost, 3020)                                                                          \
+    X(MemFreeHost, 2000)                                                                           \
     X(MemcpyAsync, 4000)                                                                           \
     X(MemsetD8Async, 3020)                                                                         \
     X(MemPoolCreate, 11020)                                                                        \

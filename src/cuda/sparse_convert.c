@@ -1,4 +1,6 @@
 /* Launches of the kernels that prepare and expand sparse operands. */
+#include <string.h>
+
 #include "cuda/context.h"
 
 enum { RANK_THREADS = 512, BLOCKS_PER_SM = 32 };
@@ -34,15 +36,30 @@ static wm_status mark(const wm_gpu *gpu, const wm_piece_search *job, wm_stream s
                         wm_ceil_div(job->from.rows, WM_STRIP_ROWS), job->from.columns, stream);
 }
 
-static wm_status search(const wm_gpu *gpu, const wm_piece_search *job, wm_stream stream) {
+/* The mailbox saves the counts a copy, which would be a tenth of a large preparation. */
+static wm_status search(wm_gpu *gpu, wm_piece_search *job, wm_stream stream) {
     if (job->from.columns) WM_TRY(mark(gpu, job, stream));
-    return wm_gpu_launch(gpu, gpu->rank_pieces,
-                         (wm_grid){job->bands + 1, .threads = RANK_THREADS, .overlaps = true}, job,
-                         stream);
+    if (job->bands < WM_MAILBOX_COUNTS && !atomic_exchange(&gpu->mailbox_is_taken, true))
+        job->mailbox = gpu->mailbox;
+    const wm_grid grid = {job->bands + 1, .threads = RANK_THREADS, .overlaps = true};
+    const wm_status status = wm_gpu_launch(gpu, gpu->rank_pieces, grid, job, stream);
+    if (status != WM_OK && job->mailbox) gpu->mailbox_is_taken = false;
+    return status;
 }
 
-wm_status wm_gpu_search(wm_context *context, const wm_piece_search *job, wm_stream stream) {
+wm_status wm_gpu_search(wm_context *context, wm_piece_search *job, wm_stream stream) {
     WM_RETURN_ON((wm_gpu *)context, search((wm_gpu *)context, job, stream));
+}
+
+wm_status wm_gpu_read_counts(wm_context *context, const wm_piece_search *job, int32_t *counts,
+                             wm_stream stream) {
+    const size_t bytes = ((size_t)job->bands + 1) * sizeof *counts;
+    if (!job->mailbox) return context->backend->copy(context, counts, job->counts, bytes, stream);
+    /* After a failure a kernel may still write to the mailbox, so it stays taken. */
+    WM_TRY(context->backend->sync(context, stream));
+    memcpy(counts, job->mailbox, bytes);
+    ((wm_gpu *)context)->mailbox_is_taken = false;
+    return WM_OK;
 }
 
 wm_status wm_gpu_pack(wm_context *context, const wm_piece_packing *job, wm_stream stream) {

@@ -92,8 +92,9 @@ WM_INLINE wm_strip_place wm_in_slot(const wm_pieces *p, int64_t slot, uint32_t s
 typedef struct wm_piece_search {
     wm_matrix from;
     int32_t piece_rows, piece_columns, bands, piece_column_count;
-    int32_t *ranks;  /* of each piece among the row's live ones, or -1 */
-    int32_t *counts; /* of those */
+    int32_t *ranks;   /* of each piece among the row's live ones, or -1 */
+    int32_t *counts;  /* of those */
+    int32_t *mailbox; /* if the back end sets it, the counts are written there too */
 } wm_piece_search;
 
 WM_INLINE int32_t *wm_rank_at(const wm_piece_search *s, int64_t band, int64_t piece_column) {

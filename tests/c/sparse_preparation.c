@@ -1,5 +1,7 @@
 /* Preparing sparse operands from every kind of source, and reading them back. */
 #include <math.h>
+#include <pthread.h>
+#include <stdlib.h>
 #include <string.h>
 
 #include "support/sparse.h"
@@ -182,9 +184,10 @@ TEST(sparse_matrices_with_no_rows_or_columns, ANY_DEVICE | SMALL) {
             }
 }
 
-/* More bands, and more columns of pieces, than a block has threads. */
+/* More bands, and more columns of pieces, than a block has threads or the mailbox has room. */
 TEST(tall_and_wide_sparse_matrices, ANY_DEVICE) {
     static const pieces smallest[] = {{WM_F32, 8}, {WM_BF16, 16}};
+    check_preparation((product){.m = 8 * 16384, .k = 3}, smallest[0]);
     FOR_EACH (size, smallest) {
         check_preparation((product){.m = 17011, .k = 35}, *size);
         check_preparation((product){.m = 19, .k = 35011}, *size);
@@ -254,5 +257,46 @@ TEST(sparse_data_may_be_allocated_and_then_moved, ANY_DEVICE) {
             buffer_destroy(&moved);
         }
         fixture_destroy(&f);
+    }
+}
+
+typedef struct preparer {
+    pthread_t thread;
+    tensor source;
+    int live_pieces, right_counts;
+} preparer;
+
+enum { PREPARATIONS = 50 };
+
+static void *prepare_often(void *state) {
+    preparer *own = state;
+    const wm_matrix dense = tensor_matrix(&own->source);
+    const wm_sparse_options options = {sizeof options, 8, 1};
+    wm_stream stream = stream_create();
+    for (int i = 0; i < PREPARATIONS; i++) {
+        wm_matrix made = {.struct_size = sizeof made};
+        if (wm_sparse_from_matrix(suite.context, &dense, &options, &made, stream) != WM_OK) break;
+        own->right_counts += made.layout.sparsity.pieces == own->live_pieces;
+        wm_free(suite.context, made.data);
+    }
+    stream_destroy(stream);
+    return NULL;
+}
+
+TEST(threads_may_prepare_sparse_operands_at_once, ANY_DEVICE) {
+    preparer preparers[4] = {0};
+    FOR_EACH (p, preparers) {
+        p->source = tensor_create((storage){WM_F32}, 1, 40, 64);
+        p->live_pieces = 7 * (int)(p - preparers + 1);
+        fill_floats(&p->source, 0);
+        for (int i = 0; i < p->live_pieces; i++) set_float(&p->source, (place){0, i, i}, 1);
+        tensor_upload(&p->source);
+    }
+    FOR_EACH (p, preparers)
+        if (pthread_create(&p->thread, NULL, prepare_often, p)) abort();
+    FOR_EACH (p, preparers) {
+        pthread_join(p->thread, NULL);
+        CHECK(p->right_counts == PREPARATIONS, "%d counts were right", p->right_counts);
+        tensor_destroy(&p->source);
     }
 }

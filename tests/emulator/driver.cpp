@@ -193,6 +193,11 @@ CUresult cuMemFree(CUdeviceptr memory) {
     return CUDA_SUCCESS;
 }
 
+CUresult cuMemAllocHost(void **memory, size_t bytes) {
+    return cuMemAlloc((CUdeviceptr *)memory, bytes);
+}
+CUresult cuMemFreeHost(void *memory) { return cuMemFree((CUdeviceptr)memory); }
+
 CUresult cuMemcpyAsync(CUdeviceptr to, CUdeviceptr from, size_t bytes, CUstream stream) {
     return queue(stream, [=] { memmove((void *)to, (void *)from, bytes); });
 }

@@ -7,6 +7,7 @@ const wm_sparse_backend wm_cpu_sparse = {
     .candidates = wm_cpu_sparse_candidates,
     .run = wm_cpu_sparse_run,
     .search = wm_cpu_search,
+    .read_counts = wm_cpu_read_counts,
     .pack = wm_cpu_pack,
     .scatter = wm_cpu_scatter,
     .expand = wm_cpu_expand,

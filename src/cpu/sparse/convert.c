@@ -163,7 +163,7 @@ static void mark_patch(const void *state, patch at) {
     }
 }
 
-wm_status wm_cpu_search(wm_context *context, const wm_piece_search *job, wm_stream stream) {
+wm_status wm_cpu_search(wm_context *context, wm_piece_search *job, wm_stream stream) {
     (void)stream;
     for_each_patch(context, (sweep){mark_patch, job, job->from.rows, job->from.columns});
     const int32_t columns = job->piece_column_count;
@@ -178,6 +178,13 @@ wm_status wm_cpu_search(wm_context *context, const wm_piece_search *job, wm_stre
         }
         job->counts[band] = count;
     }
+    return WM_OK;
+}
+
+wm_status wm_cpu_read_counts(wm_context *context, const wm_piece_search *job, int32_t *counts,
+                             wm_stream stream) {
+    (void)context, (void)stream;
+    memcpy(counts, job->counts, ((size_t)job->bands + 1) * sizeof *counts);
     return WM_OK;
 }
 

@@ -92,7 +92,9 @@ extern "C" __global__ void rank_pieces(const __grid_constant__ wm_piece_search j
         total += __reduce_add_sync(ALL_LANES, theirs);
         __syncthreads();
     }
-    if (threadIdx.x == 0) job.counts[blockIdx.x] = total;
+    if (threadIdx.x > 0) return;
+    job.counts[blockIdx.x] = total;
+    if (job.mailbox) job.mailbox[blockIdx.x] = total;
 }
 
 /* Both pack from the end, where the search has left the source in L2. */
