@@ -59,6 +59,7 @@ typedef struct wm_sparse_backend {
                          wm_stream stream);
     wm_status (*expand)(wm_context *context, const wm_expansion *job, wm_stream stream);
     double expansion_us, expanded_bytes_per_us; /* its cost */
+    double zeros_save; /* this share of a 16-bit dense kernel's arithmetic, by drawing less power */
     bool copies_slices; /* while it packs them, if the job has a copy_pitch */
 } wm_sparse_backend;
 

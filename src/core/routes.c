@@ -1,5 +1,7 @@
 #include "core/routes.h"
 
+#include <math.h>
+
 #include "core/error.h"
 #include "core/problem.h"
 #include "formats/convert_sparse.h"
@@ -145,6 +147,9 @@ static void visit_with_expansions(void *state, const wm_choice *dense) {
     wm_choice choice = *dense;
     choice.info.workspace_bytes += way->route->workspace_bytes;
     if (choice.info.launches) choice.info.launches += expansions;
+    if (way->route->problem.a.type != WM_F32)
+        choice.info.predicted_us -=
+            way->backend->zeros_save * fmax(dense->info.compute_us - dense->info.memory_us, 0);
     choice.info.predicted_us +=
         expansions * way->backend->expansion_us +
         (double)way->route->workspace_bytes / way->backend->expanded_bytes_per_us;

@@ -136,6 +136,7 @@ static const wm_sparse_backend sparse = {
     .expand = wm_gpu_expand,
     .expansion_us = 4, /* both are estimates */
     .expanded_bytes_per_us = 0.8e6,
+    .zeros_save = 0.13,
     .copies_slices = true,
 };
 
