@@ -38,6 +38,7 @@ set(CMAKE_EXPORT_COMPILE_COMMANDS ON)
 set(CMAKE_RUNTIME_OUTPUT_DIRECTORY ${PROJECT_BINARY_DIR}/bin)
 # Without contraction, every compiler and device rounds alike. Without traps, selects vectorise.
 add_compile_options(-Wall -Wextra -ffp-contract=off -fno-trapping-math)
+add_compile_options($<$<COMPILE_LANGUAGE:C>:-Werror=implicit-function-declaration>)
 
 set(system_libraries OpenMP::OpenMP_C Threads::Threads ${CMAKE_DL_LIBS} m)
 

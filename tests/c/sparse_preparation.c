@@ -4,6 +4,7 @@
 #include <stdlib.h>
 #include <string.h>
 
+#include "support/cuda.h"
 #include "support/sparse.h"
 
 static const pieces SIZES[] = {{WM_F32, 8},   {WM_F32, 32}, {WM_F32, 64},  {WM_F16, 16},
