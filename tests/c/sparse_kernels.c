@@ -103,6 +103,17 @@ ONE_SIDED_TEST(a_few_dense_rows, ANY_DEVICE, FEW_PIECES) {
             (product){.m = sizes.a ? 300 : *few, .n = sizes.b ? 300 : *few, .k = 419}, sizes));
 }
 
+/* With this K, TMA reads it in place, and its last box is cut short in either half of a tile. */
+TEST(a_dense_operand_ends_anywhere_in_a_tile, ANY_DEVICE) {
+    static const pieces sizes[] = {{WM_F16, 64, 0}, {WM_BF16, 0, 128}};
+    static const int64_t counts[] = {1, 16, 64, 100, 128, 129, 200, 300};
+    FOR_EACH (size, sizes)
+        FOR_EACH (rows, counts) {
+            const product p = {.m = size->a ? 200 : *rows, .n = size->b ? 200 : *rows, .k = 448};
+            check_sparse(sparse(p, *size));
+        }
+}
+
 SPARSE_TEST(sizes_of_zero, ANY_DEVICE | SMALL, FEW_PIECES) {
     static const product shapes[] = {
         {.m = 0, .n = 40, .k = 70},

@@ -129,6 +129,7 @@ typedef struct wm_weights {
 typedef enum wm_access { WM_BY_BOXES, WM_BY_WORDS, WM_BY_BYTES } wm_access;
 
 typedef struct wm_gemm_params {
+    /* With a sparse x, the weights' second map is for a last half that has fewer rows. */
     wm_tensor_map x_map, weight_maps[2], scale_maps[2], d_map;
     wm_schedule schedule;
     const wm_token_tile *token_tiles; /* grouped: the pre-pass's table */

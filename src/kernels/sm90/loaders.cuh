@@ -2,8 +2,9 @@
  * fills its part of an empty stage once for each step.
  *
  * TMA takes several times as long to fill a box with zeros as to fetch it. So boxes wholly past the
- * last token are left out, and those past the last row if x is sparse, when there may be few rows.
- * Their sums are never stored. A band's padding is left out too; see DenseStrip. */
+ * last token are left out. If x is sparse there may be few rows, so those past the last row are
+ * too, and a box that the last row cuts short has a map of its own. Sums past the end are never
+ * stored. A band's padding is left out as well; see DenseStrip. */
 #pragma once
 
 #include "kernels/gemm/gather.cuh"
@@ -73,17 +74,20 @@ template <class T> struct WeightLoader {
 
     /* A half is one box high, but transposed weights come a slab of rows at a time. */
     static constexpr int SLABS = T::can_transpose_weights ? T::half_rows / WM_SLAB : 1;
-    DEVICE bool is_transposed() const { return T::can_transpose_weights && p.weights_transposed; }
+    DEVICE bool is_transposed() const {
+        return T::must_transpose_weights || (T::can_transpose_weights && p.weights_transposed);
+    }
     DEVICE bool exists(int half, int slab) const {
         return !T::sparse || place.first_row(half) + slab * WM_SLAB < uint32_t(p.result.n);
     }
 
+    DEVICE int rows_from(uint32_t row) const { return p.result.n - int(row); }
+
     DEVICE uint32_t stage_bytes(const WeightColumns<T> &columns) const {
         if (!T::sparse) return p.tma_bytes;
-        uint32_t slabs = 0;
-#pragma unroll
-        for (int i = 0; i < 2 * SLABS; i++) slabs += exists(i / SLABS, i % SLABS * is_transposed());
-        return p.tma_bytes / (2 * SLABS * columns.COUNT) * slabs * columns.live(p);
+        const uint32_t rows = exists(0, 0) ? min(rows_from(place.first_row(0)), T::rows) : 0;
+        if (!is_transposed()) return rows * WM_SLAB_BYTES;
+        return (rows + WM_SLAB - 1) / WM_SLAB * T::box_depth * WM_SLAB_BYTES * columns.live(p);
     }
 
     /* Calls visit(offset in the stage, map, column, row, batch) for each of a step's boxes. */
@@ -100,8 +104,10 @@ template <class T> struct WeightLoader {
                 T::weights_at + half * T::weight_bytes / 2 + slab * WM_SLAB * WM_SLAB_BYTES;
             columns.each([&](uint32_t column, uint32_t offset) {
                 if (offset && column >= uint32_t(p.k)) return;
-                if (T::must_transpose_weights || is_transposed())
+                if (is_transposed())
                     visit(at + offset, &p.weight_maps[side], row, column, batch);
+                else if (T::sparse)
+                    visit(at, &p.weight_maps[rows_from(row) < T::half_rows], column, row, batch);
                 else
                     visit(at, &p.weight_maps[side], T::fp4 ? column / 2 : column, row, batch);
             });
