@@ -47,6 +47,10 @@ static const struct {
     .hand_on_us_per_sum = 0.000101,
 };
 
+/* A near tie goes to the dense kernel. Without its copy, an operand is bound to skipping whatever
+ * it later meets, and skipping suffers more from a small partner. */
+static const double BLOCK_MARGIN = 1.05;
+
 /* Completes a prediction from its compute_us. */
 static void predict(const wm_gpu_limits *limits, const wm_problem *problem,
                     const wm_sparse_config *config, wm_kernel_info *info) {
@@ -173,4 +177,5 @@ void wm_predict_blocks(const wm_gpu_limits *limits, const wm_problem *problem,
     predict(limits, problem, config, info);
     info->predicted_us += BLOCK_FIT.launch_us + team_us(tile, config, longest_steps) +
                           (launch->cluster - 1) * BLOCK_FIT.cluster_us;
+    info->predicted_us *= BLOCK_MARGIN;
 }
