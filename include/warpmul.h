@@ -263,6 +263,9 @@ typedef struct wm_sparse_options {
      *  passes it to wm_free after a success. */
     void *(*allocate)(void *allocator_state, size_t bytes);
     void *allocator_state;
+    /** The rows of the operand that it will mostly meet, such as a layer's tokens; 0 is 4096. The
+     *  pieces are chosen for that, and so is whether to keep a dense copy. Any may then be used. */
+    int64_t partner_rows;
 } wm_sparse_options;
 
 /** Finds the pieces of one float matrix that hold anything but zeros, and packs them. It waits.

@@ -29,9 +29,9 @@ static bool begin(PyObject *args, preparation *p, converter *as_source, void *so
         .options = {.struct_size = sizeof p->options, .allocate = allocate, .allocator_state = p},
         .result.struct_size = sizeof p->result};
     int transpose = 0;
-    if (!PyArg_ParseTuple(args, "O&O&O&(ii)pO", as_context, &p->context, as_address, &p->stream,
+    if (!PyArg_ParseTuple(args, "O&O&O&(iiL)pO", as_context, &p->context, as_address, &p->stream,
                           as_source, source, &p->options.piece_rows, &p->options.piece_columns,
-                          &transpose, &p->allocator))
+                          &p->options.partner_rows, &transpose, &p->allocator))
         return false;
     p->options.transpose = transpose;
     p->thread = PyEval_SaveThread();

@@ -52,7 +52,7 @@ def sparse_from_matrix(
     context: Context,
     stream: int,
     source: _Matrix,
-    piece: tuple[int, ...],
+    wishes: tuple[int, ...],  # A piece's rows and columns, and the partner's rows.
     transpose: bool,
     allocate: Callable[[int], int],
     /,
@@ -63,7 +63,7 @@ def sparse_from_compressed(
     context: Context,
     stream: int,
     source: _Compressed,
-    piece: tuple[int, ...],
+    wishes: tuple[int, ...],  # A piece's rows and columns, and the partner's rows.
     transpose: bool,
     allocate: Callable[[int], int],
     /,

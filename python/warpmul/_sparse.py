@@ -5,14 +5,14 @@ from __future__ import annotations
 import operator
 from dataclasses import dataclass, replace
 from functools import cached_property
-from typing import Any
+from typing import Any, SupportsIndex
 
 from . import _native
 from ._arrays import float_type, is_scipy_sparse, is_torch_sparse, place_for, view_of
 from ._layout import Spec, Triple
 from ._numpy_place import converted
 from ._place import FLOATS, Array, Place, Shape, View, cached_until_moved, origins
-from ._sparse_prepared import Piece, Prepared, from_compressed, from_dense, from_prepared
+from ._sparse_prepared import Piece, Prepared, Wishes, from_compressed, from_dense, from_prepared
 from ._sparse_sources import Compressed, check_shape, from_scipy, from_torch
 
 SLICES = ((8, 1), (32, 1), (64, 1))
@@ -34,14 +34,14 @@ class _Preparations:
     """What a matrix and its transpose share."""
 
     first: Prepared
-    asked: Piece
+    asked: Wishes
     source: Compressed | None  # Of `first`; None if that was dense, or is never needed.
     second: Prepared | None = None  # The transpose of `first`.
 
     def again(self, place: Place, transpose: bool) -> Prepared:
         """Pieces of another shape come from the real values: prepared ones drag zeros along."""
-        if self.first.piece in SQUARES and (transpose or self.asked in SQUARES):
-            return from_prepared(self.first, place, transpose)
+        if self.first.piece in SQUARES and (transpose or self.asked.piece in SQUARES):
+            return from_prepared(self.first, place, self.asked.partner_rows, transpose)
         if self.source:
             return from_compressed(self.source, place, self.asked, transpose)
         return from_dense(self.first.expand().to(place), self.asked, transpose)
@@ -163,6 +163,16 @@ def _checked_block(block: Any, dtype: str) -> Shape:
     return rows, columns
 
 
+def _checked_partner_rows(rows: Any) -> int:
+    if rows is None:
+        return 0
+    if not isinstance(rows, SupportsIndex):
+        raise TypeError(f"partner_rows is {rows!r}; it must be an integer, or None")
+    if not 0 < operator.index(rows) < 2**31:
+        raise ValueError(f"partner_rows is {rows}; it must be from 1 to 2^31 - 1")
+    return operator.index(rows)
+
+
 def _converted(view: View, dtype: Any) -> View:
     if view.dtype.startswith("complex"):
         raise TypeError(f"a is {view.dtype}; it must hold real numbers")
@@ -181,7 +191,9 @@ def _own_block(source: Compressed | None, dtype: str) -> Shape:
     return _PLANNERS_CHOICE
 
 
-def prepare(a: Any, block: Any, dtype: Any = None, place: Place | None = None) -> Sparse:
+def prepare(
+    a: Any, block: Any, dtype: Any = None, place: Place | None = None, partner_rows: int = 0
+) -> Sparse:
     """As `sparse`, but straight to a place other than the source's, if one is given."""
     source = from_scipy(a) if is_scipy_sparse(a) else from_torch(a) if is_torch_sparse(a) else None
     values = _converted(view_of(source.values if source else a, "a"), dtype)
@@ -189,19 +201,25 @@ def prepare(a: Any, block: Any, dtype: Any = None, place: Place | None = None) -
     block = (
         _own_block(source, values.dtype) if block is None else _checked_block(block, values.dtype)
     )
-    piece, transposed = piece_of(block), block[0] < block[1]
+    asked, transposed = Wishes(max(block), min(block), partner_rows), block[0] < block[1]
     if not source:
         check_shape(values.shape)
-        first = from_dense(values.to(place), piece, transposed)
-        return Sparse(_Preparations(first, piece, None), transposed)
+        first = from_dense(values.to(place), asked, transposed)
+        return Sparse(_Preparations(first, asked, None), transposed)
     source = replace(source, values=values.array(), transposed=source.transposed != transposed)
-    first = from_compressed(source, place, piece, False)
+    first = from_compressed(source, place, asked, False)
     return Sparse(
-        _Preparations(first, piece, None if piece in SQUARES else source.kept()), transposed
+        _Preparations(first, asked, None if asked.piece in SQUARES else source.kept()), transposed
     )
 
 
-def sparse(a: Any, block: tuple[int, int] | None = None, *, dtype: Any = None) -> Sparse:
+def sparse(
+    a: Any,
+    block: tuple[int, int] | None = None,
+    *,
+    dtype: Any = None,
+    partner_rows: int | None = None,
+) -> Sparse:
     """Finds the pieces of a matrix that hold anything but zeros, and packs them, on its device.
 
     `a` is a dense array, a SciPy sparse matrix or a PyTorch sparse tensor. It must be float32,
@@ -211,5 +229,8 @@ def sparse(a: Any, block: tuple[int, int] | None = None, *, dtype: Any = None) -
     (8, 1), (32, 1) or (64, 1) for x, a and w, and their transposes for matmul's b. In 16 bits it is
     a square of 16, 32, 64 or 128. None takes a BSR source's own block if that is one of these, and
     else the planner's choice.
+
+    `partner_rows` is the free size of the factor that it will mostly meet, such as a layer's
+    tokens; None is 4096. The planner chooses for that, and keeps a dense copy if dense wins there.
     """
-    return prepare(a, block, dtype)
+    return prepare(a, block, dtype, partner_rows=_checked_partner_rows(partner_rows))

@@ -4,7 +4,7 @@ from __future__ import annotations
 
 from collections.abc import Callable
 from dataclasses import dataclass, replace
-from typing import Any, TypeAlias
+from typing import Any, NamedTuple, TypeAlias
 
 from . import _native
 from ._arrays import view_of
@@ -12,7 +12,19 @@ from ._layout import STILL, TYPE_NUMBERS, Spec, Triple, matrices, shared_spec, s
 from ._place import ALIGNMENT, Array, Place, Shape, View
 from ._sparse_sources import Compressed
 
-Piece: TypeAlias = Shape  # Its rows and columns, as prepared; (0, 0) is left to the planner.
+Piece: TypeAlias = Shape  # Its rows and columns, as prepared.
+
+
+class Wishes(NamedTuple):
+    """Zeros are left to the library."""
+
+    piece_rows: int
+    piece_columns: int
+    partner_rows: int
+
+    @property
+    def piece(self) -> Piece:
+        return self.piece_rows, self.piece_columns
 
 
 @dataclass(frozen=True, eq=False)
@@ -68,7 +80,7 @@ def _rebuild(version: str, data: Array, *fields: Any) -> Prepared:
 
 
 def _prepare(
-    function: Callable[..., Any], source: Any, like: View | Prepared, piece: Piece, transpose: bool
+    function: Callable[..., Any], source: Any, like: View | Prepared, asked: Wishes, transpose: bool
 ) -> Prepared:
     """The result has the place and the type of `like`."""
     place, allocated = like.place, []
@@ -77,27 +89,28 @@ def _prepare(
         allocated.append(place.empty((size,), "uint8"))
         return allocated[0].address
 
-    facts = function(place.context, place.stream(), source, piece, transpose, allocate)
+    facts = function(place.context, place.stream(), source, asked, transpose, allocate)
     place.wait()
     return Prepared(allocated[0], like.dtype, *facts)
 
 
-def from_dense(view: View, piece: Piece, transpose: bool) -> Prepared:
+def from_dense(view: View, asked: Wishes, transpose: bool) -> Prepared:
     [[matrix]] = matrices((spec_of(view, "a"), (view.address, 0, 0)))
-    return _prepare(_native.sparse_from_matrix, matrix, view, piece, transpose)
+    return _prepare(_native.sparse_from_matrix, matrix, view, asked, transpose)
 
 
-def from_prepared(source: Prepared, place: Place, transpose: bool) -> Prepared:
+def from_prepared(source: Prepared, place: Place, partner_rows: int, transpose: bool) -> Prepared:
     """In pieces of the same size. Even a copy is prepared, since devices differ on dense copies."""
     moved = replace(source, data=source.data.to(place))
     [[matrix]] = matrices(moved.operand())
-    return _prepare(_native.sparse_from_matrix, matrix, moved, source.piece, transpose)
+    asked = Wishes(source.piece[0], source.piece[1], partner_rows)
+    return _prepare(_native.sparse_from_matrix, matrix, moved, asked, transpose)
 
 
-def from_compressed(source: Compressed, place: Place, piece: Piece, transpose: bool) -> Prepared:
+def from_compressed(source: Compressed, place: Place, asked: Wishes, transpose: bool) -> Prepared:
     values = place.copy(view_of(source.values, "a"))
     types = TYPE_NUMBERS[values.dtype], TYPE_NUMBERS[source.indices.dtype.name]
     addresses = source.offsets.ctypes.data, source.indices.ctypes.data, values.address
     fields = (source.shape, values.shape, *types, addresses)
     transpose ^= source.transposed
-    return _prepare(_native.sparse_from_compressed, fields, values, piece, transpose)
+    return _prepare(_native.sparse_from_compressed, fields, values, asked, transpose)

@@ -18,6 +18,7 @@ static wm_status check_preparation(const wm_context *context, wm_type type,
     WM_TRY(wm_check_input("options", options, sizeof *options));
     const wm_piece_size size = {options->piece_rows, options->piece_columns};
     if (size.rows || size.columns) WM_TRY(wm_check_piece_size("options", type, size));
+    WM_TRY(wm_check_size("options", "partner_rows", options->partner_rows));
     return wm_check_output("to", to, sizeof *to);
 }
 

@@ -11,7 +11,7 @@
 #include "core/sparsity.h"
 #include "formats/convert_sparse.h"
 
-enum { PARTNER_ROWS = 4096 }; /* of the dense operand that a preparation's choices are made for */
+enum { USUAL_PARTNER_ROWS = 4096 };
 
 typedef struct source {
     wm_context *context;
@@ -27,7 +27,7 @@ typedef struct census {
     int32_t *counts;            /* for each band, then for their union */
     int32_t *lists;             /* of a stored source; see wm_find_pattern */
     wm_piece_search search;     /* of a dense one, with tables on the device */
-    double sparse_us, dense_us; /* against PARTNER_ROWS; 0 until they are known */
+    double sparse_us, dense_us; /* against its partner; 0 until they are known */
 } census;
 
 static void return_tables(const source *from, census *found) {
@@ -44,16 +44,21 @@ static void close_census(const source *from, census *found) {
 
 /* ---- Asking the planner ---------------------------------------------------------------------- */
 
-/* False if there is no such product. */
-static bool meet_partner(const wm_layout *sparse, wm_problem *product) {
-    const int64_t m = sparse->sparsity.rows, k = sparse->sparsity.columns;
+/* False if there is no such product. A partner that is said to be the smaller is taken as A, where
+ * dense kernels serve few rows best. */
+static bool meet_partner(const wm_layout *sparse, int64_t partner_rows, wm_problem *product) {
+    const int64_t rows = sparse->sparsity.rows, k = sparse->sparsity.columns;
+    const int64_t others = partner_rows ? partner_rows : USUAL_PARTNER_ROWS;
+    const bool is_b = partner_rows && partner_rows < rows;
     const wm_type type = sparse->type;
-    if (m == 0 || (double)PARTNER_ROWS * (double)(m + k) > WM_MAX_SPAN ||
-        wm_problem_init(product, sizeof *product, m, PARTNER_ROWS, k, type, type, type) != WM_OK)
+    if (rows == 0 || (double)others * (double)(rows + k) > WM_MAX_SPAN ||
+        wm_problem_init(product, sizeof *product, is_b ? others : rows, is_b ? rows : others, k,
+                        type, type, type) != WM_OK)
         return false;
-    product->a = *sparse;
-    product->a.sparsity.has_dense_copy = true;
-    product->b.facts.alignment_bytes = product->d.facts.alignment_bytes = WM_SPARSE_ALIGNMENT;
+    wm_layout *own = is_b ? &product->b : &product->a, *partner = is_b ? &product->a : &product->b;
+    *own = *sparse;
+    own->sparsity.has_dense_copy = true;
+    partner->facts.alignment_bytes = product->d.facts.alignment_bytes = WM_SPARSE_ALIGNMENT;
     return true;
 }
 
@@ -66,7 +71,7 @@ static double least_us(const source *from, const wm_layout *sparse, bool skips_z
     const wm_context *context = from->context;
     wm_problem product;
     double us = INFINITY;
-    if (!meet_partner(sparse, &product)) return us;
+    if (!meet_partner(sparse, from->options->partner_rows, &product)) return us;
     if (skips_zeros)
         context->backend->sparse->candidates(context, &product, &wm_any_kernel, keep_least, &us);
     else

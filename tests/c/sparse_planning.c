@@ -22,7 +22,7 @@ ONE_SIDED_TEST(both_routes_are_offered, ANY_DEVICE, EVERY_PIECE) {
 }
 TEST_WITH(both_routes_are_offered, joint_slices, JOINT_SLICES, ANY_DEVICE, EVERY_PIECE)
 
-/* A square operand, and the plan for it against the dense one that its preparation had in mind. */
+/* An operand, and the plan for it against the dense one that its preparation had in mind. */
 typedef struct outcome {
     wm_sparsity sparsity;
     wm_sparse_info info;
@@ -39,13 +39,15 @@ static outcome prepare_and_plan(const tensor *t, pattern how) {
     prepared p = {0};
     outcome seen = {.info.struct_size = sizeof seen.info};
     if (prepare(&p, t, how)) {
+        const bool is_b = how.partner_rows;
         wm_problem problem;
-        CHECK_OK(
-            wm_problem_init(&problem, sizeof problem, SIDE, PARTNER_ROWS, SIDE, type, type, type));
-        problem.a = p.matrix.layout;
-        problem.b.facts.alignment_bytes = problem.d.facts.alignment_bytes = 16;
+        CHECK_OK(wm_problem_init(&problem, sizeof problem, is_b ? how.partner_rows : t->rows,
+                                 is_b ? t->rows : PARTNER_ROWS, t->columns, type, type, type));
+        problem.a.facts.alignment_bytes = problem.b.facts.alignment_bytes = 16;
+        problem.d.facts.alignment_bytes = 16;
+        *(is_b ? &problem.b : &problem.a) = p.matrix.layout;
         CHECK_OK(wm_sparse_describe(&p.matrix, &seen.info));
-        seen.sparsity = problem.a.sparsity;
+        seen.sparsity = p.matrix.layout.sparsity;
         seen.kernel = planned(&problem, NULL);
         CHECK(seen.sparsity.has_dense_copy == !skips_zeros(&seen.kernel),
               "%s dense copy, and %s is planned", seen.sparsity.has_dense_copy ? "a" : "no",
@@ -76,6 +78,17 @@ TEST(a_sparse_operand_keeps_a_dense_copy_only_where_dense_wins, ANY_DEVICE) {
         CHECK(thin.info.bytes < dense_bytes / 10, "%zu bytes at a density of 2%%", thin.info.bytes);
         tensor_destroy(&t);
     }
+}
+
+/* Few rows give few cells, and a GPU never cuts a band of slices. */
+TEST(the_dense_copy_follows_the_partners_rows, CUDA) {
+    tensor t = tensor_create((storage){WM_F32}, 1, 512, 8192);
+    fill_randomly(&t, POSITIVE, 1, &(uint64_t){0});
+    pattern how = {64, .density = 0.3};
+    CHECK(!prepare_and_plan(&t, how).sparsity.has_dense_copy, "a copy for many rows");
+    how.partner_rows = 16;
+    CHECK(prepare_and_plan(&t, how).sparsity.has_dense_copy, "no copy for few rows");
+    tensor_destroy(&t);
 }
 
 /* A smaller piece would store no less, and a larger one several times as much. */

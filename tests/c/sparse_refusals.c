@@ -106,6 +106,7 @@ TEST(bad_dense_sources_of_sparse_operands, ANY_DEVICE) {
     MATRIX_REFUSED(o.piece_columns = 16, "pieces of 0 x 16");
     MATRIX_REFUSED(o.piece_rows = o.piece_columns = 65536 + 16, "pieces of 65552 x 65552");
     MATRIX_REFUSED(o.struct_size = 0, "options.struct_size");
+    MATRIX_REFUSED(o.partner_rows = -1, "options.partner_rows");
     MATRIX_REFUSED(to.struct_size = 8, "to.struct_size is 8");
     MATRIX_REFUSED((o.allocate = give_address, o.allocator_state = (char *)f.args.d + 8),
                    "it must be aligned to 16 bytes");

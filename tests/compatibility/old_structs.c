@@ -13,7 +13,7 @@ enum {
     old_wm_device_info = 216,
     old_wm_matrix = 232,
     old_wm_compressed = 72,
-    old_wm_sparse_options = 40,
+    old_wm_sparse_options = 48,
     old_wm_sparse_info = 48,
     old_wm_problem = 1312,
     old_wm_args = 192,

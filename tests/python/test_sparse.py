@@ -53,6 +53,33 @@ def test_a_dense_array(any_kind, rng, dtype, block):
     assert f"shape=(301, 267), dtype={dtype}, block={block}" in repr(s)
 
 
+@pytest.mark.parametrize("rows", [1, 2**31 - 1])
+@pytest.mark.parametrize(("dtype", "block"), [("float32", (64, 1)), ("float16", (32, 32))])
+def test_any_partner_gives_the_same_matrix(kind, rng, dtype, block, rows):
+    a = in_pieces(rng, (301, 267), block, dtype)
+    s = wm.sparse(kind.put(a), block, partner_rows=rows)
+    identity = kind.put(np.eye(301, dtype=dtype))
+    assert np.array_equal(host(s.to_dense()), a)
+    assert np.array_equal(host(wm.matmul(identity, s)), a)
+
+
+def test_a_gpu_keeps_a_dense_copy_for_few_rows(kind, rng):
+    if kind.device == "cpu":
+        pytest.skip("the CPU skips zeros as well for few rows as for many")
+    live = np.repeat(rng.random((8, 8192)) < 0.3, 64, axis=0)
+    a = kind.put(live.astype(np.float32))
+    assert wm.sparse(a, (64, 1)).dense_copy_bytes == 0
+    assert wm.sparse(a, (64, 1), partner_rows=16).dense_copy_bytes >= 4 * live.sum()
+
+
+@pytest.mark.parametrize(
+    ("rows", "error"), [(0, ValueError), (-1, ValueError), (2**70, ValueError), (1.5, TypeError)]
+)
+def test_a_bad_partner_is_refused(rows, error):
+    with pytest.raises(error, match="partner_rows is"):
+        wm.sparse(np.eye(8, dtype=np.float32), partner_rows=rows)
+
+
 @pytest.mark.parametrize("block", [None, (1, 8)])
 def test_any_strides(kind, rng, block):
     a = in_pieces(rng, (70, 90), (8, 1))

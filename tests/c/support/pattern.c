@@ -217,7 +217,7 @@ bool prepare(prepared *p, const tensor *uploaded, pattern how) {
     const source from = how.from;
     const tensor given = from.transposed ? transposed(uploaded) : *uploaded;
     const wm_matrix matrix = tensor_matrix(&given);
-    wm_sparse_options options = {.transpose = from.transposed};
+    wm_sparse_options options = {.transpose = from.transposed, .partner_rows = how.partner_rows};
     if (!how.any_piece) {
         options.piece_rows = how.piece;
         options.piece_columns = piece_columns(given.layout.type, how.piece);

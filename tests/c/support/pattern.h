@@ -31,6 +31,7 @@ typedef struct pattern {
     int count;
     bool any_piece; /* the library chooses its own */
     source from;
+    int64_t partner_rows;
 } pattern;
 
 static inline int piece_columns(wm_type type, int piece) { return type == WM_F32 ? 1 : piece; }
