@@ -201,7 +201,7 @@ def prepare(
     block = (
         _own_block(source, values.dtype) if block is None else _checked_block(block, values.dtype)
     )
-    asked, transposed = Wishes(max(block), min(block), partner_rows), block[0] < block[1]
+    asked, transposed = Wishes(piece_of(block), partner_rows), block[0] < block[1]
     if not source:
         check_shape(values.shape)
         first = from_dense(values.to(place), asked, transposed)

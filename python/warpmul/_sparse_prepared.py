@@ -18,13 +18,8 @@ Piece: TypeAlias = Shape  # Its rows and columns, as prepared.
 class Wishes(NamedTuple):
     """Zeros are left to the library."""
 
-    piece_rows: int
-    piece_columns: int
+    piece: Piece
     partner_rows: int
-
-    @property
-    def piece(self) -> Piece:
-        return self.piece_rows, self.piece_columns
 
 
 @dataclass(frozen=True, eq=False)
@@ -89,7 +84,8 @@ def _prepare(
         allocated.append(place.empty((size,), "uint8"))
         return allocated[0].address
 
-    facts = function(place.context, place.stream(), source, asked, transpose, allocate)
+    wishes = (*asked.piece, asked.partner_rows)
+    facts = function(place.context, place.stream(), source, wishes, transpose, allocate)
     place.wait()
     return Prepared(allocated[0], like.dtype, *facts)
 
@@ -103,7 +99,7 @@ def from_prepared(source: Prepared, place: Place, partner_rows: int, transpose: 
     """In pieces of the same size. Even a copy is prepared, since devices differ on dense copies."""
     moved = replace(source, data=source.data.to(place))
     [[matrix]] = matrices(moved.operand())
-    asked = Wishes(source.piece[0], source.piece[1], partner_rows)
+    asked = Wishes(source.piece, partner_rows)
     return _prepare(_native.sparse_from_matrix, matrix, moved, asked, transpose)
 
 
