@@ -229,11 +229,12 @@ static double weights(const wm_problem *problem) {
 }
 
 static double dram_us(const wm_gpu_limits *limits, const wm_problem *problem, double entries,
-                      double x_rows) {
+                      double reads, double x_rows) {
     const wm_type type = problem->b.type;
     const double weight_bytes =
         wm_is_fp4(type) ? 0.5 + 1.0 / wm_block_columns(type) : wm_float_bytes(type);
-    const double bytes = (problem->b.batch_stride ? entries : 1) * weights(problem) * weight_bytes;
+    const double bytes =
+        (problem->b.batch_stride ? entries : 1) * reads * weights(problem) * weight_bytes;
     const double x_value_bytes = wm_float_bytes(problem->a.type);
     const double x_bytes =
         fmax(x_value_bytes * x_rows * (double)problem->k - FIT.cached_x_bytes, 0);
@@ -285,7 +286,7 @@ static void predict_even(const wm_gpu_limits *limits, const wm_problem *problem,
         all_steps / limits->sms * step_power_us(config, tile.tokens, live_tokens);
     info->compute_us = passes * (wm_slower(most_steps * each_us, power_us) + stalled_us);
     const double reread = config->token_tiles > 1 ? FIT.reread_share : 0;
-    info->memory_us = dram_us(limits, problem, (double)problem->batch * (1 + reread),
+    info->memory_us = dram_us(limits, problem, (double)problem->batch, 1 + reread,
                               passes * m * (double)config->x_entries);
     info->wave_efficiency = all_steps / (most_steps * limits->sms * tile.blocks_per_sm);
     info->tile_efficiency = (double)problem->batch * m * weights(problem) /
@@ -330,7 +331,7 @@ static void add_groups(load *sum, const wm_gpu_limits *limits, const wm_problem 
     sum->busy_us += tiles * tile_us;
     sum->longest_us = fmax(sum->longest_us, groups < 1 ? 0 : tile_us);
     sum->power_us += tiles * steps * step_power_us(config, width, tokens) / limits->sms;
-    sum->memory_us += dram_us(limits, problem, groups, groups * rows);
+    sum->memory_us += dram_us(limits, problem, groups, 1, groups * rows);
     sum->products += groups * rows * weights(problem);
     sum->padded_products += tiles * steps * products_in_step(tile) * width;
 }

@@ -101,3 +101,15 @@ TEST(many_tokens_get_a_wide_tile_and_are_bound_by_arithmetic, CPU) {
                   best.tile_efficiency);
         }
 }
+
+static void check_unused_stride(const request *r) {
+    if (r->problem->batch != 1 || r->problem->grouped || r->problem->list_length) return;
+    request bare = *r;
+    bare.problem->b.batch_stride = bare.problem->b2.batch_stride = 0;
+    const double given_us = best_us(r, *r->device), bare_us = best_us(&bare, *r->device);
+    CHECK(given_us == bare_us, "%g us, but %g with a batch stride of 0", given_us, bare_us);
+}
+
+TEST(the_batch_stride_of_a_single_product_changes_nothing, CPU) {
+    for_each_request(check_unused_stride);
+}
