@@ -189,6 +189,7 @@ static wm_status set_fp4_weights(wm_gemm_params *p, const wm_problem *problem, c
             WM_TRY(wm_set_tensor_map(&p->weight_maps[i], &codes[i], tile));
         if (scales_by_boxes) WM_TRY(wm_set_tensor_map(&p->scale_maps[i], &scales[i], tile));
     }
+    if (!p->gated) p->weight_maps[1] = p->weight_maps[0], p->scale_maps[1] = p->scale_maps[0];
     return WM_OK;
 }
 
@@ -214,9 +215,10 @@ static wm_status set_dense_weights(wm_gemm_params *p, const wm_problem *problem,
                                         copies[first_side + i], tile.rows / 2);
         m.long_rows = !p->weights_transposed;
         WM_TRY(wm_set_tensor_map(&p->weight_maps[i], &m, tile));
-        if (!(tile.form & WM_SPARSE)) continue;
-        if (!p->weights_transposed) m.box_rows = (m.rows - 1) % m.box_rows + 1;
-        WM_TRY(wm_set_tensor_map(&p->weight_maps[1], &m, tile));
+        if (!p->gated) p->weight_maps[1] = p->weight_maps[0];
+        m.box_rows = m.rows % m.box_rows;
+        if (tile.form & WM_SPARSE && !p->weights_transposed && m.box_rows)
+            WM_TRY(wm_set_tensor_map(&p->weight_maps[1], &m, tile));
     }
     return WM_OK;
 }
@@ -224,11 +226,8 @@ static wm_status set_dense_weights(wm_gemm_params *p, const wm_problem *problem,
 wm_status wm_set_weights(wm_gemm_params *p, const wm_problem *problem, const wm_args *args,
                          const wm_gpu_config *config, uint8_t *const copies[2], int first_side) {
     const wm_tile tile = config->kernel->tile;
-    WM_TRY(wm_tile_is_fp4(tile) ? set_fp4_weights(p, problem, args, tile, first_side)
-                                : set_dense_weights(p, problem, args, config, copies, first_side));
-    if (!p->gated && !(tile.form & WM_SPARSE))
-        p->weight_maps[1] = p->weight_maps[0], p->scale_maps[1] = p->scale_maps[0];
-    return WM_OK;
+    return wm_tile_is_fp4(tile) ? set_fp4_weights(p, problem, args, tile, first_side)
+                                : set_dense_weights(p, problem, args, config, copies, first_side);
 }
 
 /* ---- The result ------------------------------------------------------------------------------ */
