@@ -15,6 +15,7 @@ typedef struct wm_choice {
     wm_kernel_info info;
     int row;
     bool skips_zeros; /* it is one of wm_sparse_backend's, with a table of their own */
+    bool swaps;       /* it computes the transpose of D, with A and B exchanged */
     bool borrows;     /* its workspace is the back end's, so the caller cannot have written it */
 } wm_choice;
 

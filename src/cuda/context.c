@@ -7,6 +7,7 @@
 
 #include "cuda/gpu.h"
 #include "cuda/modules.h"
+#include "cuda/swap.h"
 
 /* What wm_matmul's pool keeps across a synchronisation, instead of returning it to the system. */
 enum { KEPT_WORKSPACE_BYTES = 64 << 20 };
@@ -113,12 +114,13 @@ static void describe(const wm_context *context, wm_device_info *info) {
 
 static wm_status candidates(const wm_context *context, const wm_problem *problem,
                             const wm_options *options, wm_choice_visitor *visit, void *state) {
-    return wm_gpu_candidates(&((const wm_gpu *)context)->limits, problem, options, visit, state);
+    return wm_oriented_candidates(&((const wm_gpu *)context)->limits, problem, options, visit,
+                                  state);
 }
 
 static size_t workspace_bound(const wm_context *context, const wm_problem *problem,
                               const wm_options *options) {
-    return wm_gpu_workspace_bound(&((const wm_gpu *)context)->limits, problem, options);
+    return wm_oriented_workspace_bound(&((const wm_gpu *)context)->limits, problem, options);
 }
 
 static void sparse_candidates(const wm_context *context, const wm_problem *problem,

@@ -208,9 +208,7 @@ size_t wm_gpu_workspace_bound(const wm_gpu_limits *limits, const wm_problem *pro
         size_t bytes = 0;
         for (int i = 0; i < wm_member_count(problem); i++) {
             wm_problem member = problem[i];
-            /* This family copies a transposed x at some m, and not at others. */
-            if (limits->portable && wm_is_column_major(&member.a))
-                member.a.facts.alignment_bytes = 0;
+            wm_allow_for_any_rows(limits, &member.a);
             wm_gpu_configure(limits, &member, &config);
             bytes += wm_map_workspace(&member, &config, partial_bytes).end;
         }

@@ -1,6 +1,7 @@
 /* Queues a planned product: the pre-pass, the product kernel, and for two-pass the gate. */
 #include "cuda/operands.h"
 #include "cuda/pre_pass.h"
+#include "cuda/swap.h"
 
 enum { GATE_THREADS = 128, MOST_BLOCK_ROWS = 65535 };
 
@@ -54,5 +55,11 @@ static wm_status queue_all(wm_context *context, const wm_problem *problem, const
 
 wm_status wm_gpu_run(wm_context *context, const wm_problem *problem, const wm_choice *choice,
                      const wm_args *args, const wm_launch *launch) {
+    wm_problem swapped;
+    wm_args swapped_args;
+    if (choice->swaps) {
+        swapped = wm_swapped_problem(problem), swapped_args = wm_swapped_args(problem, args);
+        problem = &swapped, args = &swapped_args;
+    }
     WM_RETURN_ON((wm_gpu *)context, queue_all(context, problem, choice, args, launch));
 }
