@@ -4,14 +4,11 @@
 #include "cuda/scales.h"
 #include "cuda/tensor_map.h"
 
-enum {
-    TMA_ALIGNMENT = 16,
-    RESERVED_SHARED_BYTES = 1024, /* the driver's, in each block */
-};
+enum { TMA_ALIGNMENT = 16 };
 
 int wm_most_stages(const wm_gpu_limits *limits, wm_tile tile) {
     if (wm_tile_is_portable(tile) != limits->portable) return 0;
-    const int share = limits->shared_bytes / tile.blocks_per_sm - RESERVED_SHARED_BYTES;
+    const int share = limits->shared_bytes / tile.blocks_per_sm - WM_RESERVED_SHARED_BYTES;
     const int most = limits->portable ? WM_MAX_PORTABLE_SHARED_BYTES : share;
     const int stages = wm_tile_most_stages(tile, (int)wm_min(share, most));
     return stages >= wm_least_stages(tile) ? stages : 0;

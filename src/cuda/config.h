@@ -6,6 +6,8 @@
 #include "cuda/kernels.h"
 #include "kernels/common/params.h"
 
+enum { WM_RESERVED_SHARED_BYTES = 1024 }; /* the driver's, in each block */
+
 typedef struct wm_gpu_limits {
     int sms;
     int shared_bytes; /* of one SM */

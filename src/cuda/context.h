@@ -28,7 +28,7 @@ typedef struct wm_gpu {
     CUmodule modules[WM_MOST_MODULES];
     pthread_mutex_t loading;
     _Atomic(CUfunction) gemm[WM_MOST_GEMM_KERNELS]; /* see wm_find_gemm */
-    CUfunction slices[WM_SLICE_KERNELS];
+    CUfunction slices[WM_SLICE_KERNELS], cut_slices[WM_SLICE_KERNELS];
 #define WM_MEMBER(module, name) CUfunction name;
     WM_HELPER_KERNELS(WM_MEMBER)
 #undef WM_MEMBER

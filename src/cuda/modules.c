@@ -4,11 +4,15 @@
 #define WM_DECLARE(module) extern const char wm_sm80_##module[], wm_sm90_##module[];
 WM_HELPER_MODULES(WM_DECLARE)
 
+static wm_status allow_all_shared_memory(const wm_gpu *gpu, CUfunction kernel) {
+    return WM_CU(FuncSetAttribute, kernel, CU_FUNC_ATTRIBUTE_MAX_DYNAMIC_SHARED_SIZE_BYTES,
+                 wm_gpu_attribute(gpu, CU_DEVICE_ATTRIBUTE_MAX_SHARED_MEMORY_PER_BLOCK_OPTIN));
+}
+
 /* An SM changes its split between L1 and shared memory only when idle, so kernels can overlap only
  * if they ask for the same one. */
-static wm_status allow_all_shared_memory(const wm_gpu *gpu, CUfunction kernel) {
-    WM_TRY(WM_CU(FuncSetAttribute, kernel, CU_FUNC_ATTRIBUTE_MAX_DYNAMIC_SHARED_SIZE_BYTES,
-                 wm_gpu_attribute(gpu, CU_DEVICE_ATTRIBUTE_MAX_SHARED_MEMORY_PER_BLOCK_OPTIN)));
+static wm_status take_all_shared_memory(const wm_gpu *gpu, CUfunction kernel) {
+    WM_TRY(allow_all_shared_memory(gpu, kernel));
     return WM_CU(FuncSetAttribute, kernel, CU_FUNC_ATTRIBUTE_PREFERRED_SHARED_MEMORY_CARVEOUT,
                  CU_SHAREDMEM_CARVEOUT_MAX_SHARED);
 }
@@ -34,7 +38,7 @@ static wm_status load_gemm(wm_gpu *gpu, int row) {
     CUfunction kernel;
     WM_TRY(load_module(gpu, number, wm_gemm_kernels[row].image));
     WM_TRY(WM_CU(ModuleGetFunction, &kernel, gpu->modules[number], wm_gemm_kernels[row].name));
-    WM_TRY(allow_all_shared_memory(gpu, kernel));
+    WM_TRY(take_all_shared_memory(gpu, kernel));
     gpu->gemm[row] = kernel;
     return WM_OK;
 }
@@ -46,11 +50,15 @@ wm_status wm_load_modules(wm_gpu *gpu) {
     WM_HELPER_MODULES(WM_LOAD)
 #define WM_FIND(module, name)                                                                      \
     WM_TRY(WM_CU(ModuleGetFunction, &gpu->name, gpu->modules[WM_MODULE_##module], #name));         \
-    if (WM_MODULE_##module < WM_MODULE_convert) WM_TRY(allow_all_shared_memory(gpu, gpu->name));
+    if (WM_MODULE_##module < WM_MODULE_convert) WM_TRY(take_all_shared_memory(gpu, gpu->name));
     WM_HELPER_KERNELS(WM_FIND)
-    for (int i = 0; i < WM_SLICE_KERNELS; i++)
+    for (int i = 0; i < WM_SLICE_KERNELS; i++) {
         WM_TRY(WM_CU(ModuleGetFunction, &gpu->slices[i], gpu->modules[WM_MODULE_slices],
                      wm_slice_kernels[i].name));
+        WM_TRY(WM_CU(ModuleGetFunction, &gpu->cut_slices[i], gpu->modules[WM_MODULE_slices],
+                     wm_slice_kernels[i].cut_name));
+        WM_TRY(allow_all_shared_memory(gpu, gpu->cut_slices[i]));
+    }
 
     if (portable && wm_gpu_attribute(gpu, CU_DEVICE_ATTRIBUTE_COMPUTE_CAPABILITY_MAJOR) > 8)
         return WM_OK;

@@ -4,6 +4,7 @@
 
 enum {
     VECTOR_BYTES = 16,
+    SECTOR_BYTES = 32,
     PANEL_BYTES = 16 << 20, /* of the inner side: what stays in L2 while the bands sweep it */
 };
 
@@ -21,7 +22,10 @@ static void cut_into_tiles(wm_sparse_side *side, int64_t tile_rows) {
 
 static bool reserve_copy(const wm_problem *problem, wm_sparse_config *config,
                          wm_sparse_side *side) {
-    side->copy_pitch = wm_copy_row_bytes(side->layout->type, side->rows);
+    /* Slices of a few rows lie close, so that one line of cache serves several. */
+    side->copy_pitch = side->layout->type == WM_F32 && side->rows <= 32
+                           ? wm_round_up(4 * side->rows, SECTOR_BYTES)
+                           : wm_copy_row_bytes(side->layout->type, side->rows);
     side->workspace_at = wm_reserve(&config->workspace_bytes, problem->k * side->copy_pitch);
     const int64_t row_pieces = wm_ceil_div(side->copy_pitch, WM_PREPARE_PIECE_BYTES);
     return side->copy_pitch <= INT32_MAX && wm_round_up(problem->k, 32) <= INT32_MAX / row_pieces;
@@ -54,15 +58,20 @@ static bool has_slices_in_place(const wm_sparse_side *side) {
            layout->column_stride <= INT32_MAX && layout->column_stride % VECTOR_BYTES == 0;
 }
 
-bool wm_configure_slices(const wm_problem *problem, wm_cell cell, wm_sparse_config *config) {
+bool wm_configure_slices(const wm_gpu_limits *limits, const wm_problem *problem, wm_cell cell,
+                         int split, wm_sparse_config *config) {
     *config = sides_of(problem);
     const bool joint = wm_is_sparse(&problem->a) && wm_is_sparse(&problem->b);
     config->mask_words = joint ? wm_ceil_div(problem->k, 32) : 0;
+    const int64_t room =
+        (limits->shared_bytes - WM_RESERVED_SHARED_BYTES) / wm_cell_warp_bytes(cell, joint);
+    while (2 << config->part_shift <= wm_min(split, wm_min(room, WM_SLICE_WARPS_PER_SM)))
+        config->part_shift++;
     for (int i = 0; i < 2; i++) {
         wm_sparse_side *side = &config->sides[i];
-        const int band_rows = wm_is_sparse(side->layout) ? side->layout->sparsity.piece_rows : 64;
-        if (cell.rows[i] != band_rows && 2 * cell.rows[i] != band_rows) return false;
-        cut_into_tiles(side, (int64_t)cell.rows[i] * wm_cell_warps(cell, i));
+        const int band_rows = side->layout->sparsity.piece_rows;
+        if (band_rows && cell.rows[i] != band_rows && 2 * cell.rows[i] != band_rows) return false;
+        cut_into_tiles(side, (int64_t)cell.rows[i] * wm_block_cells(cell, i, config->part_shift));
         if (joint) {
             const int64_t words = wm_band_count(&side->layout->sparsity) * config->mask_words;
             if (words > INT32_MAX) return false;

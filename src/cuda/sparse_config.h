@@ -18,6 +18,7 @@ typedef struct wm_sparse_config {
     wm_sparse_side sides[2];
     int outer; /* the first sparse side, whose bands go from the longest to the shortest */
     int64_t mask_words;
+    int part_shift; /* log2 of the warps that share a cell of slices */
     size_t pre_pass_bytes, workspace_bytes;
     wm_schedule schedule; /* its column tiles lie along the outer side */
     int64_t workers;
@@ -26,7 +27,8 @@ typedef struct wm_sparse_config {
 } wm_sparse_config;
 
 /* Both are false if the kernel cannot run the problem. */
-bool wm_configure_slices(const wm_problem *problem, wm_cell cell, wm_sparse_config *config);
+bool wm_configure_slices(const wm_gpu_limits *limits, const wm_problem *problem, wm_cell cell,
+                         int split, wm_sparse_config *config);
 bool wm_configure_blocks(const wm_gpu_limits *limits, const wm_problem *problem,
                          const wm_gpu_config *launch, wm_sparse_config *config);
 
@@ -36,6 +38,10 @@ static inline double wm_side_density(const wm_sparse_side *side) {
 
 static inline const wm_sparsity *wm_outer_sparsity(const wm_sparse_config *config) {
     return &config->sides[config->outer].layout->sparsity;
+}
+
+static inline int wm_slice_warps(const wm_sparse_config *config) {
+    return config->part_shift ? 1 << config->part_shift : WM_BLOCK_CELLS;
 }
 
 static inline int wm_sparse_pre_passes(const wm_sparse_config *config) {

@@ -4,33 +4,34 @@
 
 #include "cuda/cost.h"
 
-/* Both sets are fitted on an H100 SXM, as those of cost.c are. */
+/* The constants are fitted on an H100 SXM, as those of cost.c are. */
+static const double COPIED_BYTES_PER_US = 9.62e5;
+
 static const struct {
-    double clocks_per_us, launch_us, pre_pass_us, copied_bytes_per_us;
-    double split_sector_bytes_per_us;
-    double multiply_share, value_clocks, search_clocks; /* of a slice */
-    double round_clocks, cell_clocks, stage_clocks;
-} SPARSE_FIT = {
+    double clocks_per_us, launch_us, pre_pass_us;
+    double multiply_share, search_clocks, least_clocks; /* of a slice */
+    double round_clocks, part_clocks, stage_clocks;
+} SLICE_FIT = {
     .clocks_per_us = 1980,
-    .launch_us = 2.39,
-    .pre_pass_us = 4.99,
-    .copied_bytes_per_us = 9.62e5,
-    .split_sector_bytes_per_us = 6.5e5,
-    .multiply_share = 0.765,
-    .value_clocks = 0.0438,
-    .search_clocks = 0.683,
-    .round_clocks = 74.9,
-    .cell_clocks = 178,
-    .stage_clocks = 354,
+    .launch_us = 1.4,
+    .pre_pass_us = 2.8,
+    .multiply_share = 0.68,
+    .search_clocks = 0.87,
+    .least_clocks = 3.2,
+    .round_clocks = 188,
+    .part_clocks = 405,
+    .stage_clocks = 367,
 };
 
 static const struct {
-    double launch_us, cluster_us, step_share, step_us, box_us, tile_us, store_us_per_sum;
+    double launch_us, pre_pass_us, cluster_us;
+    double step_share, step_us, box_us, tile_us, store_us_per_sum;
     double last_wave, short_band;
-    double l2_bytes_per_us, cached_bytes, miss_share;
+    double l2_bytes_per_us, cached_bytes, miss_share, split_sector_bytes_per_us;
     double team_us, member_us, hand_on_us_per_sum;
 } BLOCK_FIT = {
-    .launch_us = 0.264,
+    .launch_us = 2.654,
+    .pre_pass_us = 4.99,
     .cluster_us = 0.0715,
     .step_share = 0.838,
     .step_us = 0.293,
@@ -42,6 +43,7 @@ static const struct {
     .l2_bytes_per_us = 7.55e6,
     .cached_bytes = 2.65e7,
     .miss_share = 0.464,
+    .split_sector_bytes_per_us = 6.5e5,
     .team_us = 2.09,
     .member_us = 0.101,
     .hand_on_us_per_sum = 0.000101,
@@ -51,7 +53,7 @@ static const struct {
  * it later meets, and skipping suffers more from a small partner. */
 static const double BLOCK_MARGIN = 1.05;
 
-/* Completes a prediction from its compute_us. */
+/* Completes a prediction from its compute_us, but for the launches. */
 static void predict(const wm_gpu_limits *limits, const wm_problem *problem,
                     const wm_sparse_config *config, wm_kernel_info *info) {
     double bytes = (double)problem->m * (double)problem->n * wm_float_bytes(problem->d.type);
@@ -59,9 +61,7 @@ static void predict(const wm_gpu_limits *limits, const wm_problem *problem,
         bytes += wm_side_density(side) * (double)side->rows * (double)problem->k *
                  wm_float_bytes(problem->a.type);
     info->memory_us = bytes / limits->memory_bytes_per_us;
-    info->predicted_us = SPARSE_FIT.launch_us +
-                         wm_sparse_pre_passes(config) * SPARSE_FIT.pre_pass_us +
-                         (double)config->pre_pass_bytes / SPARSE_FIT.copied_bytes_per_us +
+    info->predicted_us = (double)config->pre_pass_bytes / COPIED_BYTES_PER_US +
                          hypot(info->compute_us, info->memory_us);
 }
 
@@ -77,6 +77,15 @@ static double live_slices(const wm_problem *problem, const wm_sparse_config *con
     return columns * share;
 }
 
+/* In a block. */
+static double live_cells(wm_cell cell, const wm_sparse_config *config) {
+    int64_t cells = 1;
+    for (int i = 0; i < 2; i++)
+        cells *=
+            wm_ceil_div(wm_min(config->sides[i].rows, config->sides[i].tile_rows), cell.rows[i]);
+    return (double)cells;
+}
+
 static double padding_efficiency(const wm_sparse_config *config) {
     const wm_sparse_side *a = &config->sides[0], *b = &config->sides[1];
     return (double)(a->rows * b->rows) / (double)(a->tiles * a->tile_rows) /
@@ -86,30 +95,34 @@ static double padding_efficiency(const wm_sparse_config *config) {
 void wm_predict_slices(const wm_gpu_limits *limits, const wm_problem *problem, wm_cell cell,
                        const wm_sparse_config *config, wm_kernel_info *info) {
     const double area = cell.rows[0] * cell.rows[1], stage_slices = wm_cell_stage_slices(cell);
-    const double slice_clocks = area / 128 / SPARSE_FIT.multiply_share +
-                                (cell.rows[0] + cell.rows[1]) * SPARSE_FIT.value_clocks +
-                                (config->mask_words ? SPARSE_FIT.search_clocks : 0);
-    const double cell_clocks =
-        live_slices(problem, config) * slice_clocks + SPARSE_FIT.cell_clocks +
-        SPARSE_FIT.round_clocks * (double)wm_ceil_div(config->mask_words, 32);
-    const double cells = WM_SLICE_WARPS * ceil((double)config->schedule.deal.workers / limits->sms);
-    const double card_us = cells * cell_clocks / SPARSE_FIT.clocks_per_us;
+    const double slice_clocks = hypot(area / 128 / SLICE_FIT.multiply_share +
+                                          (config->mask_words ? SLICE_FIT.search_clocks : 0),
+                                      SLICE_FIT.least_clocks);
+    const double parts = 1 << config->part_shift;
+    const double part_clocks =
+        live_slices(problem, config) / parts * slice_clocks + SLICE_FIT.part_clocks +
+        SLICE_FIT.round_clocks * ceil((double)config->mask_words / 32 / parts);
+    const double warps =
+        parts * live_cells(cell, config) * ceil((double)config->workers / limits->sms);
+    const double card_us = warps * part_clocks / SLICE_FIT.clocks_per_us;
     /* A warp alone has a quarter of an SM, and hides little latency. */
     const double longest =
         wm_outer_sparsity(config)->longest_band * wm_side_density(&config->sides[!config->outer]);
-    const double warp_us =
-        longest * (area / 32 + SPARSE_FIT.stage_clocks / stage_slices) / SPARSE_FIT.clocks_per_us;
+    const double warp_us = longest / parts * (area / 32 + SLICE_FIT.stage_clocks / stage_slices) /
+                           SLICE_FIT.clocks_per_us;
     info->compute_us = hypot(card_us, warp_us);
     info->wave_efficiency = card_us / info->compute_us;
     info->tile_efficiency = padding_efficiency(config);
     predict(limits, problem, config, info);
+    info->predicted_us +=
+        SLICE_FIT.launch_us + wm_sparse_pre_passes(config) * SLICE_FIT.pre_pass_us;
 }
 
 /* If B is the sparse one, the kernel's D is transposed, and only 16-bit fours fill sectors. */
 static double slow_stores_us(const wm_problem *problem, const wm_sparse_config *config) {
     const int bytes = wm_float_bytes(problem->d.type);
     if (!config->outer || (bytes == 2 && problem->n % 4 == 0)) return 0;
-    return (double)problem->m * (double)problem->n * bytes / SPARSE_FIT.split_sector_bytes_per_us;
+    return (double)problem->m * (double)problem->n * bytes / BLOCK_FIT.split_sector_bytes_per_us;
 }
 
 /* The busiest worker's time, with whole tiles. The longest band is followed by short ones. */
@@ -175,7 +188,8 @@ void wm_predict_blocks(const wm_gpu_limits *limits, const wm_problem *problem,
         fmin(all_steps * step_us / (limits->sms * tile.blocks_per_sm) / worker_us, 1);
     info->tile_efficiency = padding_efficiency(config) * live;
     predict(limits, problem, config, info);
-    info->predicted_us += BLOCK_FIT.launch_us + team_us(tile, config, longest_steps) +
-                          (launch->cluster - 1) * BLOCK_FIT.cluster_us;
+    info->predicted_us +=
+        BLOCK_FIT.launch_us + wm_sparse_pre_passes(config) * BLOCK_FIT.pre_pass_us +
+        team_us(tile, config, longest_steps) + (launch->cluster - 1) * BLOCK_FIT.cluster_us;
     info->predicted_us *= BLOCK_MARGIN;
 }

@@ -5,10 +5,12 @@
 #include "cuda/sparse_cost.h"
 
 const wm_slice_kernel wm_slice_kernels[WM_SLICE_KERNELS] = {
-#define WM_ROW(a, b) {"slices_" #a "x" #b, {{a, b}}},
+#define WM_ROW(a, b) {"slices_" #a "x" #b, "cut_slices_" #a "x" #b, {{a, b}}},
     WM_SLICE_CELLS(WM_ROW)
 #undef WM_ROW
 };
+
+static const double BUSY_SHARE = 0.98;
 
 typedef struct search {
     const wm_gpu_limits *limits;
@@ -35,21 +37,36 @@ static void offer(const search *s, int row, const char *name, const wm_sparse_co
     s->visit(s->state, &(wm_choice){info, row, .skips_zeros = true});
 }
 
-static void offer_slices(const search *s, int row) {
+/* Returns the share of the time in which the card is the limit, and not one warp. */
+static double offer_slices(const search *s, int row, int split, const wm_sparse_config *config) {
     const wm_cell cell = wm_slice_kernels[row].cell;
-    wm_sparse_config config;
-    if (!wm_configure_slices(s->problem, cell, &config)) return;
     wm_kernel_info info = {.stages = WM_SLICE_STAGES,
                            .cluster = 1,
-                           .split = 1,
+                           .split = split,
                            .tile_m = cell.rows[0],
                            .tile_n = cell.rows[1],
                            .tile_k = wm_cell_stage_slices(cell),
-                           .registers = 65536 / (32 * WM_SLICE_WARPS * WM_SLICE_BLOCKS_PER_SM),
-                           .shared_bytes =
-                               WM_SLICE_WARPS * wm_cell_warp_bytes(cell, config.mask_words)};
-    wm_predict_slices(s->limits, s->problem, cell, &config, &info);
-    offer(s, row, wm_slice_kernels[row].name, &config, info);
+                           .registers = 65536 / (32 * WM_SLICE_WARPS_PER_SM),
+                           .shared_bytes = wm_slice_warps(config) *
+                                           wm_cell_warp_bytes(cell, config->mask_words)};
+    wm_predict_slices(s->limits, s->problem, cell, config, &info);
+    offer(s, row, wm_slice_kernels[row].name, config, info);
+    return info.wave_efficiency;
+}
+
+/* Splits double, for as long as a block has room, each warp has a stage to fill, and the card is
+ * not yet busy. */
+static void offer_slice_splits(const search *s, int row) {
+    const wm_cell cell = wm_slice_kernels[row].cell;
+    const int asked = s->options->split;
+    wm_sparse_config config;
+    for (int split = asked ? asked : 1;
+         wm_configure_slices(s->limits, s->problem, cell, split, &config); split *= 2) {
+        if (!asked && split > 1 << config.part_shift) return;
+        if (offer_slices(s, row, split, &config) > BUSY_SHARE || asked ||
+            wm_outer_sparsity(&config)->longest_band < 2 * split * wm_cell_stage_slices(cell))
+            return;
+    }
 }
 
 static void offer_blocks(const search *s, const wm_gpu_config *launch,
@@ -68,7 +85,7 @@ static void offer_blocks(const search *s, const wm_gpu_config *launch,
 }
 
 /* Splits double, for as long as that brings in more workers. */
-static void offer_splits(const search *s, const wm_gemm_kernel *kernel, int cluster) {
+static void offer_block_splits(const search *s, const wm_gemm_kernel *kernel, int cluster) {
     const int deepest = wm_most_stages(s->limits, kernel->tile), asked = s->options->split;
     wm_gpu_config launch = {
         kernel, .stages = s->options->stages ? (int)wm_min(s->options->stages, deepest) : deepest,
@@ -91,11 +108,11 @@ void wm_gpu_sparse_candidates(const wm_gpu_limits *limits, const wm_problem *pro
     const search s = {limits, problem, options, visit, state};
     if (problem->k == 0) return;
     if (problem->a.type == WM_F32) {
-        for (int row = 0; row < WM_SLICE_KERNELS; row++) offer_slices(&s, row);
+        for (int row = 0; row < WM_SLICE_KERNELS; row++) offer_slice_splits(&s, row);
         return;
     }
     for (int row = 0; row < wm_gemm_kernel_count; row++)
         for (int cluster = 1; cluster <= WM_MOST_CLUSTER; cluster++)
             if (wm_gemm_kernels[row].tile.form & WM_SPARSE)
-                offer_splits(&s, &wm_gemm_kernels[row], cluster);
+                offer_block_splits(&s, &wm_gemm_kernels[row], cluster);
 }

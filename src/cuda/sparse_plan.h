@@ -6,7 +6,7 @@
 #include "cuda/sparse_config.h"
 
 typedef struct wm_slice_kernel {
-    const char *name;
+    const char *name, *cut_name; /* of its two forms; users give the first for both */
     wm_cell cell;
 } wm_slice_kernel;
 

@@ -73,10 +73,10 @@ static wm_slice_operand slice_operand_of(const sparse_job *job, int side, int ce
                               .band_shift = band_shift};
 }
 
-static wm_status queue_slices(sparse_job *job, int row) {
+static wm_status queue_slices(sparse_job *job, const wm_choice *choice) {
     const wm_problem *problem = job->problem;
-    const wm_cell cell = wm_slice_kernels[row].cell;
-    wm_configure_slices(problem, cell, &job->config);
+    const wm_cell cell = wm_slice_kernels[choice->row].cell;
+    wm_configure_slices(&job->gpu->limits, problem, cell, choice->info.split, &job->config);
     WM_TRY(gather_operands(job));
     if (job->config.mask_words) WM_TRY(queue_masks(job));
     const wm_result result = wm_result_of(problem, job->args);
@@ -88,16 +88,20 @@ static wm_status queue_slices(sparse_job *job, int row) {
         .outer_side = job->config.outer,
         .mask_words = job->config.mask_words,
         .warp_bytes = wm_cell_warp_bytes(cell, job->config.mask_words),
+        .part_shift = job->config.part_shift,
         .stores_vectors = d->type == WM_F32 && d->column_stride == 4 && result.n % 4 == 0 &&
                           wm_is_aligned(d->data, 1, 0, result.m, d->row_stride, 16),
         .alpha = problem->alpha,
         .bias = wm_floats_of(&problem->bias, job->args->bias),
         .result = result};
-    /* It does not overlap, or its blocks would crowd onto the first SMs to fall idle. */
+    /* Whole cells do not overlap, or their small blocks would crowd onto the first idle SMs. */
+    const int warps = wm_slice_warps(&job->config);
     const wm_grid grid = {.blocks = params.schedule.deal.workers,
-                          .threads = 32 * WM_SLICE_WARPS,
-                          .shared_bytes = WM_SLICE_WARPS * params.warp_bytes};
-    return wm_gpu_launch(job->gpu, job->gpu->slices[row], grid, &params, job->stream);
+                          .threads = 32 * warps,
+                          .shared_bytes = warps * params.warp_bytes,
+                          .overlaps = params.part_shift};
+    const CUfunction *kernels = params.part_shift ? job->gpu->cut_slices : job->gpu->slices;
+    return wm_gpu_launch(job->gpu, kernels[choice->row], grid, &params, job->stream);
 }
 
 /* ---- Blocks ---------------------------------------------------------------------------------- */
@@ -179,6 +183,6 @@ wm_status wm_gpu_run_sparse(wm_context *context, const wm_problem *problem, cons
                             const wm_args *args, const wm_launch *launch) {
     sparse_job job = {(wm_gpu *)context, problem, args, .workspace = wm_aligned_workspace(launch),
                       .stream = launch->stream};
-    WM_RETURN_ON(job.gpu, problem->a.type == WM_F32 ? queue_slices(&job, choice->row)
+    WM_RETURN_ON(job.gpu, problem->a.type == WM_F32 ? queue_slices(&job, choice)
                                                     : queue_blocks(&job, choice));
 }

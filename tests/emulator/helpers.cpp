@@ -15,5 +15,5 @@
 #define HELPER(module, name) EMULATE(name)
 WM_HELPER_KERNELS(HELPER)
 
-#define SLICES(a, b) EMULATE(slices_##a##x##b)
+#define SLICES(a, b) EMULATE(slices_##a##x##b) EMULATE(cut_slices_##a##x##b)
 WM_SLICE_CELLS(SLICES)

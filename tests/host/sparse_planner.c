@@ -33,7 +33,9 @@ static void check_candidate(void *state, const wm_choice *choice) {
     const wm_kernel_info *info = &choice->info;
     const bool slices = info->tile_k < WM_BLOCK_SLAB;
     const bool is_consumer_card = so_far->device->shared_bytes <= 100 << 10;
-    const int neighbours = !slices ? 1 : is_consumer_card ? 2 : WM_SLICE_BLOCKS_PER_SM;
+    const int neighbours = !slices || info->split > 1 ? 1
+                           : is_consumer_card         ? 2
+                                                      : WM_SLICE_WARPS_PER_SM / WM_BLOCK_CELLS;
     (slices ? slices_were_offered : blocks_were_offered)[choice->row] = true;
     so_far->count++, so_far->least_us = fmin(so_far->least_us, info->predicted_us);
     CHECK_CANDIDATE(choice,
@@ -77,6 +79,24 @@ static void check_each_side(const wm_gpu_limits *device, wm_type type, wm_piece_
             CHECK(found.least_us >= before[sides - 1], "%g us, but %g when sparser", found.least_us,
                   before[sides - 1]);
             before[sides - 1] = found.least_us;
+        }
+}
+
+static void keep_fastest(void *state, const wm_choice *choice) {
+    wm_kernel_info *fastest = state;
+    if (choice->info.predicted_us < fastest->predicted_us) *fastest = choice->info;
+}
+
+TEST(slices_are_cut_along_k_only_when_cells_are_few, CPU) {
+    static const int64_t partners[] = {1, 16, 8192};
+    FOR_EACH (device, DEVICES)
+        FOR_EACH (m, partners) {
+            wm_problem p = product_of(*m, 1024, 4096, WM_F32, WM_F32);
+            make_sparse(&p.b, p.n, p.k, (wm_piece_size){64, 1}, 0.5);
+            wm_kernel_info fastest = {.predicted_us = INFINITY};
+            wm_gpu_sparse_candidates(device, &p, &ANY_KERNEL, keep_fastest, &fastest);
+            CHECK((fastest.split > 1) == (*m < p.n), "%d SMs take a split of %d for %ld rows",
+                  device->sms, fastest.split, (long)*m);
         }
 }
 

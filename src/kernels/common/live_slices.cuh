@@ -10,14 +10,18 @@ struct SliceBatch {
     int count; /* below 32 only at the end */
 };
 
+struct Range {
+    uint32_t begin, end;
+};
+
 /* With one sparse operand, they are its band's slots. */
 struct ListedSlices {
     const int32_t *indices;
     int side;
     uint32_t slot, end, column; /* the next batch's first slot, and this lane's column in it */
 
-    DEVICE ListedSlices(const wm_slice_params &p, int side, const wm_band &band)
-        : indices(p.operands[side].indices), side(side), slot(band.begin), end(band.end),
+    DEVICE ListedSlices(const wm_slice_params &p, int side, Range slots)
+        : indices(p.operands[side].indices), side(side), slot(slots.begin), end(slots.end),
           column(look_up()) {}
 
     DEVICE uint32_t look_up() const {
@@ -39,22 +43,23 @@ struct ListedSlices {
  * their places in the round: slots are worked out a batch at a time, when every lane has one. So is
  * the rest of a place, where there is room for only its low byte. */
 template <int PLACE_BYTES> struct JointSlices {
-    const wm_mask_word *masks[2];
+    const wm_mask_word *masks[2]; /* at the round ahead */
     uint32_t list;
-    uint32_t words, first_word = 0; /* of the round ahead */
+    int words_left;
     wm_mask_word now[2] = {}, ahead[2];
     int taken = 0, total = 0, through_own = 0; /* counts in this round */
 
-    DEVICE JointSlices(const wm_slice_params &p, const wm_band (&bands)[2], uint32_t list)
-        : masks{p.operands[0].masks + uint64_t{p.mask_words} * bands[0].number,
-                p.operands[1].masks + uint64_t{p.mask_words} * bands[1].number},
-          list(list), words(p.mask_words) {
+    DEVICE JointSlices(const wm_slice_params &p, const wm_band (&bands)[2], Range words,
+                       uint32_t list)
+        : masks{p.operands[0].masks + uint64_t{p.mask_words} * bands[0].number + words.begin,
+                p.operands[1].masks + uint64_t{p.mask_words} * bands[1].number + words.begin},
+          list(list), words_left(words.end - words.begin) {
         look_ahead();
     }
 
     DEVICE SliceBatch next() {
         SliceBatch batch = {};
-        while (batch.count < 32 && (taken < total || first_word < words)) {
+        while (batch.count < 32 && (taken < total || words_left > 0)) {
             if (taken == total) start_round();
             if (total) take(batch);
         }
@@ -63,15 +68,14 @@ template <int PLACE_BYTES> struct JointSlices {
 
   private:
     DEVICE void look_ahead() {
-        const uint32_t word = first_word + lane_index();
 #pragma unroll
         for (int side = 0; side < 2; side++)
-            ahead[side] = word < words ? masks[side][word] : wm_mask_word{};
+            ahead[side] = lane_index() < words_left ? masks[side][lane_index()] : wm_mask_word{};
     }
 
     DEVICE void start_round() {
         now[0] = ahead[0], now[1] = ahead[1];
-        first_word += 32;
+        masks[0] += 32, masks[1] += 32, words_left -= 32;
         look_ahead();
         uint32_t both = now[0].live & now[1].live;
         through_own = __popc(both);

@@ -5,18 +5,18 @@
  *           cell. No barrier joins warps with unequal work, so every live slice costs the same.
  * Lanes     Each keeps 8 x 8 sums. A cell too small for 32 such lanes has teams of them, which take
  *           slices in turn.
- * Schedule  A block to each four cells, the longest bands first.
+ * Schedule  A block to each four cells, the longest bands first. Where cells are few, a block has
+ *           just one, and its warps take equal parts of K.
  * Rounding  Sums are FP32, in an order that the patterns fix, and D is rounded once. */
 #include "kernels/common/activation.cuh"
 #include "kernels/common/family.cuh"
 #include "kernels/common/live_slices.cuh"
 #include "kernels/ptx/memory.cuh"
 
-template <int A_ROWS, int B_ROWS> struct Cell {
+template <int A_ROWS, int B_ROWS, bool CUT> struct Cell {
     static constexpr wm_cell shape = {{A_ROWS, B_ROWS}};
     static constexpr int TEAMS = 32 * 64 / (A_ROWS * B_ROWS), SLICES = wm_cell_stage_slices(shape);
     static constexpr int STAGE_BYTES = wm_cell_stage_bytes(shape); /* [side][slice][row] */
-    static constexpr int A_WARPS = wm_cell_warps(shape, 0), B_WARPS = wm_cell_warps(shape, 1);
     static constexpr int PLACE_BYTES = wm_cell_place_bytes(shape);
     static_assert(SLICES % TEAMS == 0);
 
@@ -27,7 +27,7 @@ template <int A_ROWS, int B_ROWS> struct Cell {
     }
 
     const wm_slice_params &p;
-    uint32_t memory;
+    uint32_t memory, first_memory; /* this warp's, and that of its cell's first */
     uint32_t first_rows[2] = {};
     const uint8_t *sources[2] = {}; /* this lane's 16 bytes of slice 0 */
     uint32_t run_at[2][2] = {};     /* where its rows are, from its warp's first slice of a step */
@@ -38,14 +38,26 @@ template <int A_ROWS, int B_ROWS> struct Cell {
 #pragma unroll
         for (int side = 0; side < 2; side++) bands[side] = locate(side, cells[side]);
         if (first_rows[0] >= p.operands[0].rows || first_rows[1] >= p.operands[1].rows) return;
+        const wm_band outer = p.outer_side ? bands[1] : bands[0];
         if (p.operands[0].masks)
-            multiply(JointSlices<PLACE_BYTES>(p, bands, memory + WM_SLICE_STAGES * STAGE_BYTES));
+            multiply(JointSlices<PLACE_BYTES>(p, bands, own_part(0, p.mask_words),
+                                              memory + WM_SLICE_STAGES * STAGE_BYTES));
         else
-            multiply(ListedSlices(p, p.outer_side, p.outer_side ? bands[1] : bands[0]));
+            multiply(ListedSlices(p, p.outer_side, own_part(outer.begin, outer.end)));
         finish();
     }
 
   private:
+    DEVICE uint32_t part_shift() const { return CUT ? p.part_shift : 0; }
+    static DEVICE uint32_t part() { return CUT ? warp_index() : 0; }
+
+    DEVICE Range own_part(uint32_t begin, uint32_t end) const {
+        if (!CUT) return {begin, end};
+        const uint32_t length = (end - begin + (1 << p.part_shift) - 1) >> p.part_shift;
+        const uint32_t first = min(begin + part() * length, end);
+        return {first, min(first + length, end)};
+    }
+
     /* Lanes past the operand's edge repeat its last rows, whose sums are never stored. */
     DEVICE wm_band locate(int side, uint32_t cell) {
         const wm_slice_operand &operand = p.operands[side];
@@ -134,7 +146,21 @@ template <int A_ROWS, int B_ROWS> struct Cell {
                               __float_as_uint(four[2]), __float_as_uint(four[3])});
             }
         }
-        __syncwarp();
+        CUT ? __syncthreads() : __syncwarp();
+    }
+
+    /* Of four columns, over the cell's warps and their teams. */
+    DEVICE void add_sums(float (&values)[4], uint32_t row, uint32_t column) const {
+        uint32_t at = first_memory + 4 * (row * B_ROWS + column % B_ROWS);
+#pragma unroll 1
+        for (int parts = 1 << part_shift(); parts; parts--, at += p.warp_bytes)
+#pragma unroll
+            for (int team = 0; team < TEAMS; team++) {
+                uint32_t four[4];
+                load_shared(four, at + 4 * team * A_ROWS * B_ROWS);
+#pragma unroll
+                for (int i = 0; i < 4; i++) values[i] += __uint_as_float(four[i]);
+            }
     }
 
     DEVICE void finish() const {
@@ -146,15 +172,10 @@ template <int A_ROWS, int B_ROWS> struct Cell {
         float bias[4] = {};
         add(bias, p.bias, 1, 0, column);
 #pragma unroll 1
-        for (uint32_t row = 4 * lane_index() / B_ROWS; row < rows; row += 128 / B_ROWS) {
+        for (uint32_t row = 4 * (32 * part() + lane_index()) / B_ROWS; row < rows;
+             row += 128 / B_ROWS << part_shift()) {
             float values[4] = {};
-#pragma unroll
-            for (int team = 0; team < TEAMS; team++) {
-                uint32_t part[4];
-                load_shared(part, memory + 4 * ((team * A_ROWS + row) * B_ROWS + column % B_ROWS));
-#pragma unroll
-                for (int i = 0; i < 4; i++) values[i] += __uint_as_float(part[i]);
-            }
+            add_sums(values, row, column);
 #pragma unroll
             for (int i = 0; i < 4; i++) values[i] = fmaf(values[i], p.alpha, bias[i]);
             activate(result, [&](auto f) {
@@ -189,25 +210,35 @@ template <int A_ROWS, int B_ROWS> struct Cell {
     }
 };
 
-template <class C> DEVICE void multiply_slices(const wm_slice_params &p) {
+template <int A_ROWS, int B_ROWS, bool CUT> DEVICE void multiply_slices(const wm_slice_params &p) {
+    using C = Cell<A_ROWS, B_ROWS, CUT>;
     extern __shared__ __align__(16) uint8_t shared_memory[];
+    if (CUT) wait_for_previous_kernel();
     let_next_kernel_start();
     const wm_tile_place at = wm_place_tile(&p.schedule, blockIdx.x);
     const int warp = warp_index();
-    const uint32_t cells[2] = {
-        (p.outer_side ? at.token_tile : at.column_tile) * C::A_WARPS + warp % C::A_WARPS,
-        (p.outer_side ? at.column_tile : at.token_tile) * C::B_WARPS + warp % C::B_WARPS};
+    uint32_t cells[2];
+#pragma unroll
+    for (uint32_t side = 0; side < 2; side++) {
+        const int count = wm_block_cells(C::shape, side, CUT);
+        cells[side] =
+            (side == p.outer_side ? at.column_tile : at.token_tile) * count + (warp & (count - 1));
+    }
+    const uint32_t first = shared_address(shared_memory), own = first + warp * p.warp_bytes;
     if (cells[0] < p.operands[0].cells && cells[1] < p.operands[1].cells)
-        C{p, shared_address(shared_memory) + warp * p.warp_bytes}.run(cells);
+        C{p, own, CUT ? first : own}.run(cells);
 }
 
-#define SLICE_KERNEL(a, b)                                                                         \
-    extern "C" __global__ void __launch_bounds__(32 * WM_SLICE_WARPS, WM_SLICE_BLOCKS_PER_SM)      \
-        slices_##a##x##b(const __grid_constant__ wm_slice_params p) {                              \
-        multiply_slices<Cell<(a), (b)>>(p);                                                        \
+/* The two forms are separate kernels, since one with both spills. */
+#define SLICE_KERNEL(name, a, b, cut)                                                              \
+    extern "C" __global__ void __launch_bounds__(32 * WM_SLICE_WARPS_PER_SM, 1)                    \
+        name(const __grid_constant__ wm_slice_params p) {                                          \
+        multiply_slices<(a), (b), (cut)>(p);                                                       \
     }
+#define SLICE_KERNELS(a, b)                                                                        \
+    SLICE_KERNEL(slices_##a##x##b, a, b, false) SLICE_KERNEL(cut_slices_##a##x##b, a, b, true)
 
-WM_SLICE_CELLS(SLICE_KERNEL)
+WM_SLICE_CELLS(SLICE_KERNELS)
 
 /* A joint product's pre-pass. Each row of blocks takes an operand. */
 extern "C" __global__ void mask_slices(const __grid_constant__ wm_mask_params p) {

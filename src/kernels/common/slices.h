@@ -9,8 +9,8 @@
 #define WM_SLICE_CELLS(X) X(64, 32) X(32, 64) X(32, 32) X(8, 32) X(32, 8) X(8, 8)
 
 enum {
-    WM_SLICE_WARPS = 4,
-    WM_SLICE_BLOCKS_PER_SM = 4, /* a consumer card's shared memory holds two */
+    WM_BLOCK_CELLS = 4,
+    WM_SLICE_WARPS_PER_SM = 16, /* a consumer card's shared memory holds eight */
     WM_SLICE_STAGES = 3,
     WM_MOST_RING_BYTES = 9 << 10,
     WM_ROUND_COLUMNS = 32 * 32,
@@ -21,9 +21,10 @@ typedef struct wm_cell {
     int rows[2];
 } wm_cell;
 
-/* A block's cells lie along the narrower side, so that they share the wider slices in L1. */
-WM_GEOMETRY int wm_cell_warps(wm_cell cell, int side) {
-    return side == (cell.rows[0] >= cell.rows[1]) ? WM_SLICE_WARPS : 1;
+/* A block's cells lie along the narrower side, so that they share the wider slices in L1. A cell
+ * that is cut along K has a block to itself. */
+WM_GEOMETRY int wm_block_cells(wm_cell cell, int side, bool is_cut) {
+    return !is_cut && side == (cell.rows[0] >= cell.rows[1]) ? WM_BLOCK_CELLS : 1;
 }
 
 WM_GEOMETRY int wm_cell_stage_slices(wm_cell cell) {
@@ -64,6 +65,7 @@ typedef struct wm_slice_params {
     wm_slice_operand operands[2];
     wm_schedule schedule; /* of blocks: its column tiles lie along the outer side */
     uint32_t outer_side, mask_words, warp_bytes;
+    uint32_t part_shift; /* log2 of the warps that share a cell */
     bool stores_vectors; /* four columns of D at a time */
     float alpha;
     wm_floats bias;
