@@ -54,12 +54,11 @@ static void *lend_memory(void *state, size_t bytes) {
 
 static preparation preparation_of(device *dev, const operands *data, side which) {
     const extent pieces = data->work->sparse[which].pieces;
-    return (preparation){
-        dev, dense_operand(data, which),
-        .options = {sizeof(wm_sparse_options), pieces.rows, pieces.columns, .allocate = lend_memory,
-                    .partner_rows = which == SIDE_X ? data->work->n : data->work->m},
-        .memory = data->sparse.prepared[which].data,
-        .bytes = data->sparse.facts.operands[which].info.bytes};
+    return (preparation){dev, dense_operand(data, which),
+                         .options = {sizeof(wm_sparse_options), pieces.rows, pieces.columns,
+                                     .allocate = lend_memory},
+                         .memory = data->sparse.prepared[which].data,
+                         .bytes = data->sparse.facts.operands[which].info.bytes};
 }
 
 static bool prepare(preparation *of, wm_matrix *to) {

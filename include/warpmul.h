@@ -263,8 +263,9 @@ typedef struct wm_sparse_options {
      *  passes it to wm_free after a success. */
     void *(*allocate)(void *allocator_state, size_t bytes);
     void *allocator_state;
-    /** The rows of the operand that it will mostly meet, such as a layer's tokens; 0 is 4096. The
-     *  pieces are chosen for that, and so is whether to keep a dense copy. Any may then be used. */
+    /** The rows of the operand that it will mostly meet, such as a layer's tokens. The pieces are
+     *  chosen for that, and so is whether to keep a dense copy; any count may still be used. With 0
+     *  they are chosen for 4096, and the copy is kept if fewer rows would need it too. */
     int64_t partner_rows;
 } wm_sparse_options;
 

@@ -231,6 +231,7 @@ def sparse(
     else the planner's choice.
 
     `partner_rows` is the free size of the factor that it will mostly meet, such as a layer's
-    tokens; None is 4096. The planner chooses for that, and keeps a dense copy if dense wins there.
+    tokens. The planner chooses for that, and keeps a dense copy only if dense wins there. None
+    allows for any size.
     """
     return prepare(a, block, dtype, partner_rows=_checked_partner_rows(partner_rows))

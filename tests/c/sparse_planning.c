@@ -22,14 +22,14 @@ ONE_SIDED_TEST(both_routes_are_offered, ANY_DEVICE, EVERY_PIECE) {
 }
 TEST_WITH(both_routes_are_offered, joint_slices, JOINT_SLICES, ANY_DEVICE, EVERY_PIECE)
 
-/* An operand, and the plan for it against the dense one that its preparation had in mind. */
+/* An operand, and the plan for it against the dense one that its preparation was told of. */
 typedef struct outcome {
     wm_sparsity sparsity;
     wm_sparse_info info;
     wm_kernel_info kernel;
 } outcome;
 
-enum { SIDE = 2048, PARTNER_ROWS = 4096 };
+enum { SIDE = 2048, MANY_ROWS = 4096 };
 
 static outcome prepare_and_plan(const tensor *t, pattern how) {
     const wm_type type = t->layout.type;
@@ -42,14 +42,15 @@ static outcome prepare_and_plan(const tensor *t, pattern how) {
         const bool is_b = how.partner_rows;
         wm_problem problem;
         CHECK_OK(wm_problem_init(&problem, sizeof problem, is_b ? how.partner_rows : t->rows,
-                                 is_b ? t->rows : PARTNER_ROWS, t->columns, type, type, type));
+                                 is_b ? t->rows : MANY_ROWS, t->columns, type, type, type));
         problem.a.facts.alignment_bytes = problem.b.facts.alignment_bytes = 16;
         problem.d.facts.alignment_bytes = 16;
         *(is_b ? &problem.b : &problem.a) = p.matrix.layout;
         CHECK_OK(wm_sparse_describe(&p.matrix, &seen.info));
         seen.sparsity = p.matrix.layout.sparsity;
         seen.kernel = planned(&problem, NULL);
-        CHECK(seen.sparsity.has_dense_copy == !skips_zeros(&seen.kernel),
+        CHECK(seen.sparsity.has_dense_copy ? !how.partner_rows || !skips_zeros(&seen.kernel)
+                                           : skips_zeros(&seen.kernel),
               "%s dense copy, and %s is planned", seen.sparsity.has_dense_copy ? "a" : "no",
               seen.kernel.name);
     }
@@ -80,14 +81,18 @@ TEST(a_sparse_operand_keeps_a_dense_copy_only_where_dense_wins, ANY_DEVICE) {
     }
 }
 
-/* Few rows give few cells, and a GPU never cuts a band of slices. */
+/* Against few rows, these bands are too few to occupy an H100. */
 TEST(the_dense_copy_follows_the_partners_rows, CUDA) {
-    tensor t = tensor_create((storage){WM_F32}, 1, 512, 8192);
+    tensor t = tensor_create((storage){WM_F32}, 1, 256, 16384);
     fill_randomly(&t, POSITIVE, 1, &(uint64_t){0});
-    pattern how = {64, .density = 0.3};
+    pattern how = {64, .density = 0.5, .partner_rows = MANY_ROWS};
     CHECK(!prepare_and_plan(&t, how).sparsity.has_dense_copy, "a copy for many rows");
     how.partner_rows = 16;
     CHECK(prepare_and_plan(&t, how).sparsity.has_dense_copy, "no copy for few rows");
+    how.partner_rows = 0;
+    const outcome either = prepare_and_plan(&t, how);
+    CHECK(either.sparsity.has_dense_copy, "no copy, though the rows may be few");
+    CHECK(skips_zeros(&either.kernel), "%s is planned for many rows", either.kernel.name);
     tensor_destroy(&t);
 }
 
