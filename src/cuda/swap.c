@@ -5,12 +5,12 @@
 
 enum { LEAST_ROWS = 256, LEAST_ROWS_PER_COLUMN = 4 };
 
-/* The narrowest tile that is as fast as any. */
-static int64_t full_width(const wm_problem *problem, const wm_options *options) {
-    const bool on_tensor_cores = problem->b.type != WM_F32 ||
-                                 options->precision == WM_PRECISION_TF32 ||
+/* Measured on an H100. A swapped D is stored in scattered pieces, which takes a long K to repay; on
+ * the tensor cores, where the sums are cheap and the tiles narrower, a much longer one. */
+static bool is_narrow(const wm_problem *p, const wm_options *options) {
+    const bool on_tensor_cores = p->b.type != WM_F32 || options->precision == WM_PRECISION_TF32 ||
                                  options->precision == WM_PRECISION_SPLIT;
-    return on_tensor_cores ? 128 : 512;
+    return on_tensor_cores ? p->n <= 64 && 8 * p->n < p->k : p->n < 512 && p->n <= p->k;
 }
 
 static bool has_bias(const wm_problem *problem) { return problem->bias.type != WM_NONE; }
@@ -22,10 +22,10 @@ static bool can_swap(const wm_problem *p, const wm_options *options) {
            !(has_bias(p) && (wm_adds_c(p) || p->activation != WM_IDENTITY));
 }
 
-/* It stays so as m grows. With a short K, the scattered stores would cost more than is gained. */
+/* It stays so as m grows. */
 static bool swaps(const wm_problem *p, const wm_options *options) {
-    return p->n < full_width(p, options) && p->n <= p->k &&
-           p->m >= wm_max(LEAST_ROWS, LEAST_ROWS_PER_COLUMN * p->n) && can_swap(p, options);
+    return is_narrow(p, options) && p->m >= wm_max(LEAST_ROWS, LEAST_ROWS_PER_COLUMN * p->n) &&
+           can_swap(p, options);
 }
 
 static wm_layout transposed(wm_layout layout) {

@@ -16,7 +16,7 @@ static const struct {
 } FLOATS[] = {{WM_BF16}, {WM_F32}, {WM_F32, WM_PRECISION_TF32}, {WM_F32, WM_PRECISION_SPLIT}};
 
 static void check_narrow(product p, int64_t n, breadth wanted) {
-    p.m = 264, p.n = n, p.k = 72;
+    p.m = 264, p.n = n, p.k = 8 * n + 16;
     FOR_EACH (kind, FLOATS) {
         check_product(dense(p, &(pairing){{kind->type}, {kind->type}, kind->precision}), wanted);
     }
@@ -38,7 +38,7 @@ TEST(narrow_products_in_every_transposition, ANY_DEVICE) {
         check_narrow((product){.a.flags = i & 1 ? TRANSPOSED : 0,
                                .b.flags = i & 2 ? TRANSPOSED : 0,
                                .d = {i % 3 ? WM_BF16 : WM_F32, i & 4 ? TRANSPOSED : 0}},
-                     i % 3 == 1 ? 1 : 21 + i, EACH_KERNEL);
+                     i % 3 == 1 ? 1 : 13 + i, EACH_KERNEL);
 }
 
 TEST(narrow_products_with_every_epilogue, ANY_DEVICE) {
