@@ -8,19 +8,23 @@
 static const double COPIED_BYTES_PER_US = 9.62e5;
 
 static const struct {
-    double clocks_per_us, launch_us, pre_pass_us;
+    double clocks_per_us, launch_us, pre_pass_us, full_mask_us;
     double multiply_share, search_clocks, least_clocks; /* of a slice */
-    double round_clocks, part_clocks, stage_clocks;
+    double unshared_clocks; /* for a value of a cut cell, which has no neighbours in L1 */
+    double round_clocks, cell_clocks, part_clocks, stage_clocks;
 } SLICE_FIT = {
     .clocks_per_us = 1980,
-    .launch_us = 1.4,
-    .pre_pass_us = 2.8,
-    .multiply_share = 0.68,
-    .search_clocks = 0.87,
-    .least_clocks = 3.2,
-    .round_clocks = 188,
-    .part_clocks = 405,
-    .stage_clocks = 367,
+    .launch_us = 1.65,
+    .pre_pass_us = 2.53,
+    .full_mask_us = 7,
+    .multiply_share = 0.682,
+    .search_clocks = 0.625,
+    .least_clocks = 3.04,
+    .unshared_clocks = 0.0141,
+    .round_clocks = 55,
+    .cell_clocks = 240,
+    .part_clocks = 314,
+    .stage_clocks = 318,
 };
 
 static const struct {
@@ -96,11 +100,14 @@ void wm_predict_slices(const wm_gpu_limits *limits, const wm_problem *problem, w
                        const wm_sparse_config *config, wm_kernel_info *info) {
     const double area = cell.rows[0] * cell.rows[1], stage_slices = wm_cell_stage_slices(cell);
     const double slice_clocks = hypot(area / 128 / SLICE_FIT.multiply_share +
+                                          (config->part_shift ? cell.rows[0] + cell.rows[1] : 0) *
+                                              SLICE_FIT.unshared_clocks +
                                           (config->mask_words ? SLICE_FIT.search_clocks : 0),
                                       SLICE_FIT.least_clocks);
     const double parts = 1 << config->part_shift;
     const double part_clocks =
-        live_slices(problem, config) / parts * slice_clocks + SLICE_FIT.part_clocks +
+        live_slices(problem, config) / parts * slice_clocks +
+        (config->part_shift ? SLICE_FIT.part_clocks : SLICE_FIT.cell_clocks) +
         SLICE_FIT.round_clocks * ceil((double)config->mask_words / 32 / parts);
     const double warps =
         parts * live_cells(cell, config) * ceil((double)config->workers / limits->sms);
@@ -116,6 +123,9 @@ void wm_predict_slices(const wm_gpu_limits *limits, const wm_problem *problem, w
     predict(limits, problem, config, info);
     info->predicted_us +=
         SLICE_FIT.launch_us + wm_sparse_pre_passes(config) * SLICE_FIT.pre_pass_us;
+    if (config->mask_words)
+        info->predicted_us += SLICE_FIT.full_mask_us * fmax(wm_side_density(&config->sides[0]),
+                                                            wm_side_density(&config->sides[1]));
 }
 
 /* If B is the sparse one, the kernel's D is transposed, and only 16-bit fours fill sectors. */

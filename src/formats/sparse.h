@@ -146,8 +146,14 @@ typedef struct wm_mask_word {
 WM_INLINE wm_mask_word wm_mask_word_of(const wm_pieces *p, int32_t band, int32_t word) {
     wm_mask_word mask = {0, wm_first_slot_from(p, band, 32 * word)};
     const int32_t end = p->offsets[band + 1];
-    for (int32_t slot = mask.first_slot; slot < end && p->indices[slot] / 32 == word; slot++)
-        mask.live |= 1u << p->indices[slot] % 32;
+    enum { AT_ONCE = 16 }; /* loads that do not wait for each other */
+    bool goes_on = mask.first_slot < end;
+    for (int32_t slot = mask.first_slot; goes_on; slot += AT_ONCE)
+        for (int i = 0; i < AT_ONCE; i++) {
+            const int32_t index = i < end - slot ? p->indices[slot + i] : -32;
+            goes_on = index / 32 == word;
+            mask.live |= (uint32_t)goes_on << (index & 31);
+        }
     return mask;
 }
 

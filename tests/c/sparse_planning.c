@@ -39,7 +39,7 @@ static outcome prepare_and_plan(const tensor *t, pattern how) {
     prepared p = {0};
     outcome seen = {.info.struct_size = sizeof seen.info};
     if (prepare(&p, t, how)) {
-        const bool is_b = how.partner_rows;
+        const bool is_b = how.partner_rows && how.partner_rows < t->rows;
         wm_problem problem;
         CHECK_OK(wm_problem_init(&problem, sizeof problem, is_b ? how.partner_rows : t->rows,
                                  is_b ? t->rows : MANY_ROWS, t->columns, type, type, type));
@@ -75,15 +75,27 @@ TEST(a_sparse_operand_keeps_a_dense_copy_only_where_dense_wins, ANY_DEVICE) {
         const outcome shared = prepare_and_plan(&t, (pattern){size->a, ONE_MASK, 0.5});
         CHECK(shared.info.dense_copy_bytes > 0 && shared.info.dense_copy_bytes < dense_bytes * 0.7,
               "a copy of %zu bytes for half of the columns", shared.info.dense_copy_bytes);
-        const outcome thin = prepare_and_plan(&t, (pattern){size->a, SCATTERED, 0.04});
+        const outcome thin =
+            prepare_and_plan(&t, (pattern){size->a, SCATTERED, 0.04, .partner_rows = MANY_ROWS});
         CHECK(thin.info.bytes < dense_bytes / 10, "%zu bytes at a density of 2%%", thin.info.bytes);
+        tensor_destroy(&t);
+    }
+}
+
+TEST(a_large_thin_operand_needs_no_copy_for_any_partner, ANY_DEVICE) {
+    static const pieces sizes[] = {{WM_F32, 64}, {WM_BF16, 16}, {WM_BF16, 128}};
+    FOR_EACH (size, sizes) {
+        tensor t = tensor_create((storage){size->type}, 1, 2 * SIDE, 2 * SIDE);
+        fill_randomly(&t, POSITIVE, 1, &(uint64_t){0});
+        const outcome thin = prepare_and_plan(&t, (pattern){size->a, .density = 0.04});
+        CHECK(!thin.sparsity.has_dense_copy, "a dense copy");
         tensor_destroy(&t);
     }
 }
 
 /* Against few rows, these bands are too few to occupy an H100. */
 TEST(the_dense_copy_follows_the_partners_rows, CUDA) {
-    tensor t = tensor_create((storage){WM_F32}, 1, 256, 16384);
+    tensor t = tensor_create((storage){WM_F32}, 1, 512, 16384);
     fill_randomly(&t, POSITIVE, 1, &(uint64_t){0});
     pattern how = {64, .density = 0.5, .partner_rows = MANY_ROWS};
     CHECK(!prepare_and_plan(&t, how).sparsity.has_dense_copy, "a copy for many rows");

@@ -30,7 +30,8 @@ template <int A_ROWS, int B_ROWS, bool CUT> struct Cell {
     uint32_t memory, first_memory; /* this warp's, and that of its cell's first */
     uint32_t first_rows[2] = {};
     const uint8_t *sources[2] = {}; /* this lane's 16 bytes of slice 0 */
-    uint32_t run_at[2][2] = {};     /* where its rows are, from its warp's first slice of a step */
+    bool has_rows[2] = {};
+    uint32_t run_at[2][2] = {}; /* where its rows are, from its warp's first slice of a step */
     float sums[8][8] = {};
 
     DEVICE void run(const uint32_t (&cells)[2]) {
@@ -58,15 +59,16 @@ template <int A_ROWS, int B_ROWS, bool CUT> struct Cell {
         return {first, min(first + length, end)};
     }
 
-    /* Lanes past the operand's edge repeat its last rows, whose sums are never stored. */
+    /* Lanes past the operand's edge fetch nothing: many on one address would be slow. */
     DEVICE wm_band locate(int side, uint32_t cell) {
         const wm_slice_operand &operand = p.operands[side];
         const wm_band band = operand.bands ? operand.bands[cell >> operand.band_shift] : wm_band{};
         const uint32_t band_row = (band.number << operand.band_shift) * rows(side);
         const uint32_t in_band = operand.bands ? cell % (1 << operand.band_shift) : cell;
         first_rows[side] = band_row + in_band * rows(side);
-        const uint32_t row =
-            min(first_rows[side] + 4 * lane_index() % rows(side), (operand.rows - 1) & ~3);
+        const uint32_t wanted = first_rows[side] + 4 * lane_index() % rows(side);
+        const uint32_t row = min(wanted, (operand.rows - 1) & ~3);
+        has_rows[side] = row == wanted;
         sources[side] = operand.values + uint64_t{row - band_row} * 4;
         pin(sources[side]);
 #pragma unroll
@@ -109,7 +111,8 @@ template <int A_ROWS, int B_ROWS, bool CUT> struct Cell {
             for (int slice = 0; slice < SLICES; slice += 128 / rows(side)) {
                 const int lane = first + slice + 4 * lane_index() / rows(side);
                 const uint32_t number = __shfl_sync(ALL_LANES, batch.numbers[side], lane);
-                copy_async_if(lane < batch.count, stage + slice_at(side, slice) + 16 * lane_index(),
+                copy_async_if(lane < batch.count && has_rows[side],
+                              stage + slice_at(side, slice) + 16 * lane_index(),
                               sources[side] + uint64_t{number} * p.operands[side].slice_stride);
             }
     }
@@ -163,17 +166,18 @@ template <int A_ROWS, int B_ROWS, bool CUT> struct Cell {
             }
     }
 
-    DEVICE void finish() const {
+    DEVICE void finish() {
+        if (CUT) pin(first_rows[0]), pin(first_rows[1]); /* or sm80 spills */
         const wm_result &result = p.result;
         const uint32_t column = first_rows[1] + 4 * lane_index() % B_ROWS;
         const uint32_t rows = min(result.m - first_rows[0], uint32_t{A_ROWS});
         spill_sums();
+        const uint32_t first_row = 4 * (32 * part() + lane_index()) / B_ROWS;
         if (column >= uint32_t(result.n)) return;
         float bias[4] = {};
         add(bias, p.bias, 1, 0, column);
 #pragma unroll 1
-        for (uint32_t row = 4 * (32 * part() + lane_index()) / B_ROWS; row < rows;
-             row += 128 / B_ROWS << part_shift()) {
+        for (uint32_t row = first_row; row < rows; row += 128 / B_ROWS << part_shift()) {
             float values[4] = {};
             add_sums(values, row, column);
 #pragma unroll
