@@ -5,16 +5,11 @@
 #include <stdlib.h>
 
 #include "core/error.h"
+#include "core/forecast.h"
 #include "core/pattern.h"
-#include "core/request.h"
 #include "core/routes.h"
 #include "core/sparsity.h"
 #include "formats/convert_sparse.h"
-
-/* With no partner named, the pieces are chosen for many rows. A dense copy is kept if that is a
- * near tie, which some fewer would lose, or if skipping clearly loses against the fewest. */
-enum { MANY_ROWS = 4096, FEW_ROWS = 8 };
-static const double NEAR_TIE = 0.95, CLEAR_LOSS = 1.1;
 
 typedef struct source {
     wm_context *context;
@@ -27,11 +22,10 @@ typedef struct source {
 /* The live pieces of one size. */
 typedef struct census {
     wm_layout layout;
-    int32_t *counts;            /* for each band, then for their union */
-    int32_t *lists;             /* of a stored source; see wm_find_pattern */
-    wm_piece_search search;     /* of a dense one, with tables on the device */
-    double sparse_us, dense_us; /* against its partner; 0 until they are known */
-    double few_dense_us;        /* against FEW_ROWS, if no partner is named */
+    int32_t *counts;        /* for each band, then for their union */
+    int32_t *lists;         /* of a stored source; see wm_find_pattern */
+    wm_piece_search search; /* of a dense one, with tables on the device */
+    wm_forecast forecast;
 } census;
 
 static void return_tables(const source *from, census *found) {
@@ -44,79 +38,6 @@ static void close_census(const source *from, census *found) {
     free(found->counts);
     free(found->lists);
     return_tables(from, found);
-}
-
-/* ---- Asking the planner ---------------------------------------------------------------------- */
-
-/* False if there is no such product. With a count of rows that is the smaller, the partner is taken
- * as A, where dense kernels serve few rows best. */
-static bool meet_partner(const wm_layout *sparse, int64_t partner_rows, wm_problem *product) {
-    const int64_t rows = sparse->sparsity.rows, k = sparse->sparsity.columns;
-    const int64_t others = partner_rows ? partner_rows : MANY_ROWS;
-    const bool is_b = partner_rows && partner_rows < rows;
-    const wm_type type = sparse->type;
-    if (rows == 0 || (double)others * (double)(rows + k) > WM_MAX_SPAN ||
-        wm_problem_init(product, sizeof *product, is_b ? others : rows, is_b ? rows : others, k,
-                        type, type, type) != WM_OK)
-        return false;
-    wm_layout *own = is_b ? &product->b : &product->a, *partner = is_b ? &product->a : &product->b;
-    *own = *sparse;
-    own->sparsity.has_dense_copy = true;
-    partner->facts.alignment_bytes = product->d.facts.alignment_bytes = WM_SPARSE_ALIGNMENT;
-    return true;
-}
-
-static void keep_fastest(void *state, const wm_choice *choice) {
-    wm_kernel_info *fastest = state;
-    if (choice->info.predicted_us < fastest->predicted_us) *fastest = choice->info;
-}
-
-static double skipping_us(const wm_context *context, const wm_layout *sparse, int64_t partner_rows,
-                          const wm_options *options) {
-    wm_problem product;
-    wm_kernel_info fastest = {.predicted_us = INFINITY};
-    if (meet_partner(sparse, partner_rows, &product))
-        context->backend->sparse->candidates(context, &product, options, keep_fastest, &fastest);
-    return fastest.predicted_us;
-}
-
-/* Only the live columns count. */
-static wm_kernel_info fastest_dense(const wm_context *context, const wm_layout *sparse,
-                                    int64_t partner_rows, const wm_options *options) {
-    wm_problem product;
-    wm_kernel_info fastest = {.predicted_us = INFINITY};
-    if (meet_partner(sparse, partner_rows, &product))
-        wm_visit_dense_route(context, &product, options, keep_fastest, &fastest);
-    return fastest;
-}
-
-/* To weigh every split of every GPU kernel would outlast the search that this hides behind. So the
- * kernel is picked with no split, which is enough to find the tile that suits so few rows. */
-static double few_dense_us(const wm_context *context, const wm_layout *sparse) {
-    const wm_options uncut = {.cluster = 1, .split = 1};
-    const wm_kernel_info picked = fastest_dense(context, sparse, FEW_ROWS, &uncut);
-    const wm_options named = {.kernel = *picked.name ? picked.name : NULL};
-    return fastest_dense(context, sparse, FEW_ROWS, &named).predicted_us;
-}
-
-static void predict_dense(const source *from, const wm_layout *sparse, census *found) {
-    const int64_t partner_rows = from->options->partner_rows;
-    found->dense_us =
-        fastest_dense(from->context, sparse, partner_rows, &wm_any_kernel).predicted_us;
-    if (!partner_rows) found->few_dense_us = few_dense_us(from->context, sparse);
-}
-
-/* The device idles meanwhile, so a likely split is tried before all of them. */
-static bool loses_to_few_rows(const wm_context *context, const census *found) {
-    const wm_options likely = {.split = 4};
-    const double limit_us = CLEAR_LOSS * found->few_dense_us;
-    return skipping_us(context, &found->layout, FEW_ROWS, &likely) > limit_us &&
-           skipping_us(context, &found->layout, FEW_ROWS, &wm_any_kernel) > limit_us;
-}
-
-static bool dense_wins(const source *from, const census *found) {
-    if (from->options->partner_rows) return found->dense_us < found->sparse_us;
-    return NEAR_TIE * found->dense_us < found->sparse_us || loses_to_few_rows(from->context, found);
 }
 
 /* ---- Counting -------------------------------------------------------------------------------- */
@@ -139,7 +60,7 @@ static wm_status search_matrix(const source *from, census *found) {
     WM_TRY(backend->sparse->search(from->context, &found->search, from->stream));
     wm_layout usual = found->layout; /* planned for while the device searches */
     usual.sparsity.live_columns = (int32_t)columns;
-    predict_dense(from, &usual, found);
+    wm_forecast_dense(&found->forecast, &usual);
     return backend->sparse->read_counts(from->context, &found->search, found->counts, from->stream);
 }
 
@@ -163,7 +84,8 @@ static wm_status take_census(const source *from, wm_piece_size size, census *fou
     *found = (census){.layout = {.type = from->matrix.layout.type,
                                  .facts.alignment_bytes = WM_SPARSE_ALIGNMENT,
                                  .sparsity = {from->matrix.rows, from->matrix.columns, size.rows,
-                                              .piece_columns = size.columns}}};
+                                              .piece_columns = size.columns}},
+                      .forecast = {from->context, .partner_rows = from->options->partner_rows}};
     const wm_sparsity *s = &found->layout.sparsity;
     found->counts = calloc(wm_band_count(s) + 1, sizeof *found->counts);
     if (!found->counts) return wm_fail(WM_OUT_OF_MEMORY, "no host memory to count the pieces");
@@ -171,16 +93,16 @@ static wm_status take_census(const source *from, wm_piece_size size, census *fou
                                           &found->lists)
                         : search_matrix(from, found));
     WM_TRY(add_up(found));
-    found->sparse_us =
-        skipping_us(from->context, &found->layout, from->options->partner_rows, &wm_any_kernel);
-    if (!found->dense_us || s->live_columns < wm_piece_column_count(s))
-        predict_dense(from, &found->layout, found);
+    wm_forecast_skipping(&found->forecast, &found->layout);
+    if (!found->forecast.dense_us || s->live_columns < wm_piece_column_count(s))
+        wm_forecast_dense(&found->forecast, &found->layout);
     return WM_OK;
 }
 
 /* Larger pieces store more zeros, and twice the memory has to buy a fifth more speed. */
 static double price_of(const census *found) {
-    return found->sparse_us * pow((double)wm_sections_of(&found->layout).dense_copy, 0.25);
+    return found->forecast.skipping_us *
+           pow((double)wm_sections_of(&found->layout).dense_copy, 0.25);
 }
 
 /* Close `best` whatever the status. */
@@ -314,7 +236,7 @@ static wm_status prepare(const source *from, wm_matrix *to) {
     census found;
     wm_status status = choose_census(from, &found);
     found.layout.sparsity.has_dense_copy =
-        status == WM_OK && wm_may_expand(&found.layout) && dense_wins(from, &found);
+        status == WM_OK && wm_needs_dense_copy(&found.forecast, &found.layout);
     *to =
         (wm_matrix){sizeof *to, 1, from->matrix.rows, from->matrix.columns, .layout = found.layout};
     if (status == WM_OK) status = allocate(from, wm_sections_of(&to->layout).end, &to->data);
