@@ -38,7 +38,7 @@ wm_problem wm_swapped_problem(const wm_problem *problem) {
     wm_problem p = *problem;
     if (has_bias(problem)) {
         p.c = problem->bias, p.c.row_stride = 0, p.beta = 1;
-        p.bias = (wm_layout){WM_NONE};
+        p.bias = (wm_layout){0};
     }
     p.m = problem->n, p.a = problem->b;
     p.n = problem->m, p.b = problem->a;

@@ -31,6 +31,13 @@ def test_each_type_with_odd_sizes(any_kind, rng, dtype):
         expected.check(result)
 
 
+@pytest.mark.parametrize("dtype", TYPES)
+def test_a_tall_matrix_by_a_few_columns(kind, rng, dtype):
+    x, v, w, bias = (floats(kind, rng, *s, dtype=dtype) for s in ((700, 96), (96,), (5, 96), (5,)))
+    reference.matmul(f64(x), f64(v)).check(wm.matmul(x, v))
+    reference.linear(f64(x), f64(w), bias=f64(bias)).check(wm.linear(x, w, bias=bias))
+
+
 VIEWS = {
     "packed": lambda whole: whole[:48].reshape(-1)[: 48 * 48].reshape(48, 48),
     "pitched": lambda whole: whole[:48, :48],
