@@ -157,7 +157,7 @@ typedef struct wm_sparsity {
     int32_t pieces;         /**< The live ones. */
     int32_t slots;          /**< Those, and the zero ones that pad its bands, or rows of pieces. */
     int32_t longest_band;   /**< In slots. */
-    int32_t live_columns;   /**< The columns of pieces that are live in any band. */
+    int32_t live_columns;   /**< The columns of pieces that any band has; all, if nearly all. */
     int32_t has_dense_copy; /**< 1 or 0. */
 } wm_sparsity;
 

@@ -64,6 +64,15 @@ static wm_status search_matrix(const source *from, census *found) {
     return backend->sparse->read_counts(from->context, &found->search, found->counts, from->stream);
 }
 
+/* To drop dead columns, a dense kernel must first gather the other operand. That pays only if there
+ * are many, and the more so on the tensor cores. So a few count as live, and then no list is read.
+ */
+static int32_t columns_to_keep(const wm_layout *sparse, int32_t live) {
+    const int64_t all = wm_piece_column_count(&sparse->sparsity);
+    const bool few_are_dead = (all - live) * (sparse->type == WM_F32 ? 8 : 4) < all;
+    return few_are_dead && sparse->sparsity.pieces >= all ? (int32_t)all : live;
+}
+
 static wm_status add_up(census *found) {
     wm_sparsity *s = &found->layout.sparsity;
     const int64_t bands = wm_band_count(s);
@@ -76,7 +85,7 @@ static wm_status add_up(census *found) {
         return wm_fail(WM_INVALID, "from has %" PRId64 " pieces of %d x %d; the limit is 2^31 - 1",
                        slots, s->piece_rows, s->piece_columns);
     s->pieces = pieces, s->slots = slots, s->longest_band = longest;
-    s->live_columns = found->counts[bands];
+    s->live_columns = columns_to_keep(&found->layout, found->counts[bands]);
     return WM_OK;
 }
 
@@ -155,7 +164,7 @@ static void write_indices(const census *found, const wm_prepared *to) {
             to->pieces.indices[offsets[band] + rank] =
                 beyond < 0 ? list[rank] : (int32_t)wm_piece_column_count(s) + beyond;
         }
-    memcpy(to->live_columns, list, s->live_columns * sizeof *list);
+    memcpy(to->live_columns, list, found->counts[wm_band_count(s)] * sizeof *list);
 }
 
 /* Whether packing writes the dense copy too, which saves reading the source again. */

@@ -31,10 +31,9 @@ typedef struct outcome {
 
 enum { SIDE = 2048, MANY_ROWS = 4096 };
 
-static outcome prepare_and_plan(const tensor *t, pattern how) {
+static outcome plan_as_it_is(const tensor *t, pattern how) {
     const wm_type type = t->layout.type;
     set_subject("%s%s at %g", type_name(type), pattern_name(how), how.density);
-    apply_pattern(t, how, 1);
     tensor_upload(t);
     prepared p = {0};
     outcome seen = {.info.struct_size = sizeof seen.info};
@@ -58,6 +57,11 @@ static outcome prepare_and_plan(const tensor *t, pattern how) {
     return seen;
 }
 
+static outcome prepare_and_plan(const tensor *t, pattern how) {
+    apply_pattern(t, how, 1);
+    return plan_as_it_is(t, how);
+}
+
 static tensor square_of(wm_type type) {
     const tensor t = tensor_create((storage){type}, 1, SIDE, SIDE);
     fill_randomly(&t, POSITIVE, 1, &(uint64_t){0});
@@ -78,6 +82,24 @@ TEST(a_sparse_operand_keeps_a_dense_copy_only_where_dense_wins, ANY_DEVICE) {
         const outcome thin =
             prepare_and_plan(&t, (pattern){size->a, SCATTERED, 0.04, .partner_rows = MANY_ROWS});
         CHECK(thin.info.bytes < dense_bytes / 10, "%zu bytes at a density of 2%%", thin.info.bytes);
+        tensor_destroy(&t);
+    }
+}
+
+TEST(one_dead_column_costs_a_dense_kernel_no_copy, ANY_DEVICE) {
+    static const pieces sizes[] = {{WM_F32, 8}, {WM_BF16, 16}};
+    FOR_EACH (size, sizes) {
+        tensor t = square_of(size->type);
+        const pattern how = {size->a, ALL_PIECES};
+        const outcome full = prepare_and_plan(&t, how);
+        for (place at = {0}; at.row < SIDE; at.row++)
+            for (at.column = 0; at.column < piece_columns(size->type, size->a); at.column++)
+                set_float(&t, at, 0);
+        const outcome nearly = plan_as_it_is(&t, how);
+        CHECK(nearly.sparsity.pieces < full.sparsity.pieces, "no piece is dead");
+        CHECK(nearly.kernel.workspace_bytes == full.kernel.workspace_bytes &&
+                  !skips_zeros(&nearly.kernel),
+              "%s is planned, with %zu bytes", nearly.kernel.name, nearly.kernel.workspace_bytes);
         tensor_destroy(&t);
     }
 }
