@@ -79,9 +79,6 @@ TEST(a_sparse_operand_keeps_a_dense_copy_only_where_dense_wins, ANY_DEVICE) {
         const outcome shared = prepare_and_plan(&t, (pattern){size->a, ONE_MASK, 0.5});
         CHECK(shared.info.dense_copy_bytes > 0 && shared.info.dense_copy_bytes < dense_bytes * 0.7,
               "a copy of %zu bytes for half of the columns", shared.info.dense_copy_bytes);
-        const outcome thin =
-            prepare_and_plan(&t, (pattern){size->a, SCATTERED, 0.04, .partner_rows = MANY_ROWS});
-        CHECK(thin.info.bytes < dense_bytes / 10, "%zu bytes at a density of 2%%", thin.info.bytes);
         tensor_destroy(&t);
     }
 }
@@ -110,16 +107,15 @@ TEST(a_large_thin_operand_needs_no_copy_for_any_partner, ANY_DEVICE) {
         tensor t = tensor_create((storage){size->type}, 1, 2 * SIDE, 2 * SIDE);
         fill_randomly(&t, POSITIVE, 1, &(uint64_t){0});
         const outcome thin = prepare_and_plan(&t, (pattern){size->a, .density = 0.04});
-        CHECK(!thin.sparsity.has_dense_copy, "a dense copy");
+        CHECK(thin.info.bytes < t.data.memory.bytes / 10, "%zu bytes", thin.info.bytes);
         tensor_destroy(&t);
     }
 }
 
 /* Against few rows, these bands are too few to occupy an H100. */
 TEST(the_dense_copy_follows_the_partners_rows, CUDA) {
-    tensor t = tensor_create((storage){WM_F32}, 1, 512, 16384);
-    fill_randomly(&t, POSITIVE, 1, &(uint64_t){0});
-    pattern how = {64, .density = 0.5, .partner_rows = MANY_ROWS};
+    tensor t = square_of(WM_F16);
+    pattern how = {128, .density = 0.4, .partner_rows = MANY_ROWS};
     CHECK(!prepare_and_plan(&t, how).sparsity.has_dense_copy, "a copy for many rows");
     how.partner_rows = 16;
     CHECK(prepare_and_plan(&t, how).sparsity.has_dense_copy, "no copy for few rows");

@@ -66,11 +66,11 @@ def test_any_partner_gives_the_same_matrix(kind, rng, dtype, block, rows):
 def test_a_gpu_keeps_a_dense_copy_for_few_rows(kind, rng):
     if kind.device == "cpu":
         pytest.skip("the CPU skips zeros as well for few rows as for many")
-    live = np.repeat(rng.random((8, 16384)) < 0.5, 64, axis=0)
-    a = kind.put(live.astype(np.float32))
-    assert wm.sparse(a, (64, 1), partner_rows=4096).dense_copy_bytes == 0
+    live = np.kron(rng.random((16, 16)) < 0.4, np.ones((128, 128), bool))
+    a = kind.put(live.astype(np.float16))
+    assert wm.sparse(a, (128, 128), partner_rows=4096).dense_copy_bytes == 0
     for rows in (16, None):
-        assert wm.sparse(a, (64, 1), partner_rows=rows).dense_copy_bytes >= 4 * live.sum()
+        assert wm.sparse(a, (128, 128), partner_rows=rows).dense_copy_bytes >= 2 * live.sum()
 
 
 @pytest.mark.parametrize(
