@@ -13,6 +13,7 @@ from numpy.typing import NDArray
 
 from . import _native, _planning
 from ._arrays import view_of
+from ._errors import in_callers_names
 from ._layout import BLOCK_COLUMNS, FACTOR_TYPES, STILL, Spec, Triple, looped, spec_of
 from ._numpy_place import window
 from ._operation import Operation, Plan, Settings, Specs
@@ -108,7 +109,8 @@ def run(call: Call) -> Any:
             _check_out(operation, specs, addresses, i)
 
     try:
-        place, plan = _planning.plan(specs, settings)
+        with in_callers_names(operation):
+            place, plan = _planning.plan(specs, settings)
     except TypeError:  # The cache of plans says only that something is unhashable; these say what.
         encode_activation(settings.activation)
         encode_options(settings.options)
@@ -118,8 +120,9 @@ def run(call: Call) -> Any:
             new = place.full(shape, 0, dtype) if operation.zeroes else place.empty(shape, dtype)
             operands[i], addresses[i] = new.array(), (new.address, 0, 0)
     workspace = place.empty((plan.workspace_bytes,), "uint8")
-    for each in looped(plan.loops, addresses):
-        _native.run(plan.handle, workspace.address, place.stream(), each)
+    with in_callers_names(operation):
+        for each in looped(plan.loops, addresses):
+            _native.run(plan.handle, workspace.address, place.stream(), each)
     place.wait()
     _remember(call, specs, place, plan, operation.zeroes)
     return [operands[i] for i in outs] if operation.is_list else operands[-1]

@@ -4,6 +4,7 @@ from collections.abc import Sequence
 from typing import Any, TypeAlias
 
 from ._calls import WRAPPED, read, run
+from ._errors import in_callers_names
 from ._native import repeat
 from ._operation import Operation
 from ._options import Activation, Candidate, Options
@@ -113,4 +114,5 @@ def candidates(
     up_spec = None if up is None else read(up, "up", "up")[0]
     request = Request(read(x, "x", "x")[0], read(w, "w", "w")[0], up_spec)
     activation = None if up is None else "silu"
-    return rank(request._replace(activation=activation, out_dtype=out_dtype, options=options))
+    with in_callers_names(_LINEAR):
+        return rank(request._replace(activation=activation, out_dtype=out_dtype, options=options))
