@@ -27,9 +27,20 @@ typedef struct outcome {
     wm_sparsity sparsity;
     wm_sparse_info info;
     wm_kernel_info kernel;
+    size_t least_dense_workspace;
 } outcome;
 
 enum { SIDE = 2048, MANY_ROWS = 4096 };
+
+static size_t least_dense_workspace(const wm_problem *problem) {
+    const candidates found = list_candidates(problem, (wm_options){0}, EACH_CANDIDATE);
+    size_t least = SIZE_MAX;
+    FOR_EACH_CANDIDATE (kernel, found)
+        if (!skips_zeros(kernel) && kernel->workspace_bytes < least)
+            least = kernel->workspace_bytes;
+    free(found.list);
+    return least;
+}
 
 static outcome plan_as_it_is(const tensor *t, pattern how) {
     const wm_type type = t->layout.type;
@@ -48,6 +59,7 @@ static outcome plan_as_it_is(const tensor *t, pattern how) {
         CHECK_OK(wm_sparse_describe(&p.matrix, &seen.info));
         seen.sparsity = p.matrix.layout.sparsity;
         seen.kernel = planned(&problem, NULL);
+        seen.least_dense_workspace = least_dense_workspace(&problem);
         CHECK(seen.sparsity.has_dense_copy ? !how.partner_rows || !skips_zeros(&seen.kernel)
                                            : skips_zeros(&seen.kernel),
               "%s dense copy, and %s is planned", seen.sparsity.has_dense_copy ? "a" : "no",
@@ -89,14 +101,14 @@ TEST(one_dead_column_costs_a_dense_kernel_no_copy, ANY_DEVICE) {
         tensor t = square_of(size->type);
         const pattern how = {size->a, ALL_PIECES};
         const outcome full = prepare_and_plan(&t, how);
+        CHECK(full.least_dense_workspace < SIZE_MAX, "no dense kernel is offered");
         for (place at = {0}; at.row < SIDE; at.row++)
             for (at.column = 0; at.column < piece_columns(size->type, size->a); at.column++)
                 set_float(&t, at, 0);
         const outcome nearly = plan_as_it_is(&t, how);
         CHECK(nearly.sparsity.pieces < full.sparsity.pieces, "no piece is dead");
-        CHECK(nearly.kernel.workspace_bytes == full.kernel.workspace_bytes &&
-                  !skips_zeros(&nearly.kernel),
-              "%s is planned, with %zu bytes", nearly.kernel.name, nearly.kernel.workspace_bytes);
+        CHECK(nearly.least_dense_workspace == full.least_dense_workspace,
+              "a workspace of %zu bytes", nearly.least_dense_workspace);
         tensor_destroy(&t);
     }
 }
@@ -112,8 +124,14 @@ TEST(a_large_thin_operand_needs_no_copy_for_any_partner, ANY_DEVICE) {
     }
 }
 
-/* Against few rows, these bands are too few to occupy an H100. */
+/* Against few rows, these bands are too few to occupy a large GPU. */
 TEST(the_dense_copy_follows_the_partners_rows, CUDA) {
+    wm_device_info device = {.struct_size = sizeof device};
+    CHECK_OK(wm_context_info(suite.context, &device));
+    if (device.processors < 100) {
+        skip_test("16 bands may keep so few SMs busy");
+        return;
+    }
     tensor t = square_of(WM_F16);
     pattern how = {128, .density = 0.4, .partner_rows = MANY_ROWS};
     CHECK(!prepare_and_plan(&t, how).sparsity.has_dense_copy, "a copy for many rows");

@@ -12,7 +12,7 @@ import scipy.sparse as sp
 import warpmul as wm
 from kinds import host
 from reference import f64, in_pieces
-from warpmul import _native
+from warpmul import _devices, _native
 from warpmul._numpy_place import NumPyPlace
 
 BLOCKS = [
@@ -63,9 +63,11 @@ def test_any_partner_gives_the_same_matrix(kind, rng, dtype, block, rows):
     assert np.array_equal(host(wm.matmul(identity, s)), a)
 
 
-def test_a_gpu_keeps_a_dense_copy_for_few_rows(kind, rng):
-    if kind.device == "cpu":
-        pytest.skip("the CPU skips zeros as well for few rows as for many")
+@pytest.mark.gpu
+@pytest.mark.parametrize("kind", ["own-cuda"], indirect=True)
+def test_a_large_gpu_keeps_a_dense_copy_for_few_rows(kind, rng):
+    if _devices.info(_devices.context("cuda:0")).processors < 100:
+        pytest.skip("16 bands may keep so few SMs busy")
     live = np.kron(rng.random((16, 16)) < 0.4, np.ones((128, 128), bool))
     a = kind.put(live.astype(np.float16))
     assert wm.sparse(a, (128, 128), partner_rows=4096).dense_copy_bytes == 0
