@@ -27,6 +27,7 @@ typedef struct test {
 struct suite suite;
 static test tests[MOST_TESTS];
 static size_t test_count;
+static unsigned hang_seconds = CPU_HANG_SECONDS; /* for each subject */
 
 static struct {
     const char *test;
@@ -71,7 +72,7 @@ void set_subject(const char *format, ...) {
     va_end(arguments);
     now.variant[0] = '\0';
     now.subject_failures = now.variant_failures = 0;
-    alarm(suite.on_gpu && !suite.small ? GPU_HANG_SECONDS : CPU_HANG_SECONDS);
+    alarm(hang_seconds);
 }
 
 void set_variant(const char *format, ...) {
@@ -223,6 +224,8 @@ static int run_tests(bool any_named) {
     wm_device_info device = {.struct_size = sizeof device};
     wm_context_info(suite.context, &device);
     suite.portable_gpu = strcmp(device.architecture, "sm80") == 0;
+    const bool emulated = strstr(device.name, "Emulated");
+    if (suite.on_gpu && !suite.small && !emulated) hang_seconds = GPU_HANG_SECONDS;
     const double start = omp_get_wtime();
     int ran = 0, failed = 0;
     memory_open();
