@@ -27,10 +27,10 @@ typedef struct outcome {
     wm_sparsity sparsity;
     wm_sparse_info info;
     wm_kernel_info kernel;
-    size_t least_dense_workspace;
+    wm_problem problem;
 } outcome;
 
-enum { SIDE = 2048, MANY_ROWS = 4096 };
+enum { SIDE = 2048, MANY_ROWS = 4096, LARGE_GPU_SMS = 100 };
 
 static size_t least_dense_workspace(const wm_problem *problem) {
     const candidates found = list_candidates(problem, (wm_options){0}, EACH_CANDIDATE);
@@ -59,7 +59,7 @@ static outcome plan_as_it_is(const tensor *t, pattern how) {
         CHECK_OK(wm_sparse_describe(&p.matrix, &seen.info));
         seen.sparsity = p.matrix.layout.sparsity;
         seen.kernel = planned(&problem, NULL);
-        seen.least_dense_workspace = least_dense_workspace(&problem);
+        seen.problem = problem;
         CHECK(seen.sparsity.has_dense_copy ? !how.partner_rows || !skips_zeros(&seen.kernel)
                                            : skips_zeros(&seen.kernel),
               "%s dense copy, and %s is planned", seen.sparsity.has_dense_copy ? "a" : "no",
@@ -101,14 +101,19 @@ TEST(one_dead_column_costs_a_dense_kernel_no_copy, ANY_DEVICE) {
         tensor t = square_of(size->type);
         const pattern how = {size->a, ALL_PIECES};
         const outcome full = prepare_and_plan(&t, how);
-        CHECK(full.least_dense_workspace < SIZE_MAX, "no dense kernel is offered");
         for (place at = {0}; at.row < SIDE; at.row++)
             for (at.column = 0; at.column < piece_columns(size->type, size->a); at.column++)
                 set_float(&t, at, 0);
         const outcome nearly = plan_as_it_is(&t, how);
         CHECK(nearly.sparsity.pieces < full.sparsity.pieces, "no piece is dead");
-        CHECK(nearly.least_dense_workspace == full.least_dense_workspace,
-              "a workspace of %zu bytes", nearly.least_dense_workspace);
+        const size_t least = least_dense_workspace(&nearly.problem);
+        CHECK(least < SIZE_MAX, "no dense kernel is offered");
+        CHECK(least == least_dense_workspace(&full.problem), "a workspace of %zu bytes", least);
+        if (!suite.on_gpu || suite.device.processors >= LARGE_GPU_SMS)
+            CHECK(nearly.kernel.workspace_bytes == full.kernel.workspace_bytes &&
+                      !skips_zeros(&nearly.kernel),
+                  "%s is planned, with %zu bytes", nearly.kernel.name,
+                  nearly.kernel.workspace_bytes);
         tensor_destroy(&t);
     }
 }
@@ -126,9 +131,7 @@ TEST(a_large_thin_operand_needs_no_copy_for_any_partner, ANY_DEVICE) {
 
 /* Against few rows, these bands are too few to occupy a large GPU. */
 TEST(the_dense_copy_follows_the_partners_rows, CUDA) {
-    wm_device_info device = {.struct_size = sizeof device};
-    CHECK_OK(wm_context_info(suite.context, &device));
-    if (device.processors < 100) {
+    if (suite.device.processors < LARGE_GPU_SMS) {
         skip_test("16 bands may keep so few SMs busy");
         return;
     }

@@ -64,7 +64,7 @@ def test_any_partner_gives_the_same_matrix(kind, rng, dtype, block, rows):
 
 
 @pytest.mark.gpu
-@pytest.mark.parametrize("kind", ["own-cuda"], indirect=True)
+@pytest.mark.parametrize("kind", ["torch-cuda", "own-cuda"], indirect=True)
 def test_a_large_gpu_keeps_a_dense_copy_for_few_rows(kind, rng):
     if _devices.info(_devices.context("cuda:0")).processors < 100:
         pytest.skip("16 bands may keep so few SMs busy")

@@ -27,7 +27,6 @@ typedef struct test {
 struct suite suite;
 static test tests[MOST_TESTS];
 static size_t test_count;
-static unsigned hang_seconds = CPU_HANG_SECONDS; /* for each subject */
 
 static struct {
     const char *test;
@@ -72,7 +71,8 @@ void set_subject(const char *format, ...) {
     va_end(arguments);
     now.variant[0] = '\0';
     now.subject_failures = now.variant_failures = 0;
-    alarm(hang_seconds);
+    const bool is_quick = suite.on_gpu && !suite.small && !strstr(suite.device.name, "Emulated");
+    alarm(is_quick ? GPU_HANG_SECONDS : CPU_HANG_SECONDS);
 }
 
 void set_variant(const char *format, ...) {
@@ -142,9 +142,7 @@ void skip_test(const char *why) {
 }
 
 bool has_gigabytes(int wanted) {
-    wm_device_info device = {.struct_size = sizeof device};
-    CHECK_OK(wm_context_info(suite.context, &device));
-    if (device.memory_bytes >> 30 >= wanted) return true;
+    if (suite.device.memory_bytes >> 30 >= wanted) return true;
     skip_test("the device has too little memory");
     return false;
 }
@@ -221,11 +219,9 @@ static int run_tests(bool any_named) {
         printf("%s: %s\n", status == WM_NO_DEVICE ? "skipped" : "failed", wm_last_error());
         return status == WM_NO_DEVICE ? EXIT_SKIPPED : EXIT_FAILURE;
     }
-    wm_device_info device = {.struct_size = sizeof device};
-    wm_context_info(suite.context, &device);
-    suite.portable_gpu = strcmp(device.architecture, "sm80") == 0;
-    const bool emulated = strstr(device.name, "Emulated");
-    if (suite.on_gpu && !suite.small && !emulated) hang_seconds = GPU_HANG_SECONDS;
+    suite.device.struct_size = sizeof suite.device;
+    if (!CHECK_OK(wm_context_info(suite.context, &suite.device))) return EXIT_FAILURE;
+    suite.portable_gpu = strcmp(suite.device.architecture, "sm80") == 0;
     const double start = omp_get_wtime();
     int ran = 0, failed = 0;
     memory_open();

@@ -27,6 +27,7 @@ void register_test(const char *file, const char *name, void (*run)(void), test_f
 
 extern struct suite {
     wm_context *context;
+    wm_device_info device;
     bool on_gpu, small;
     bool portable_gpu; /* the sm80 family */
     uint64_t seed;     /* of the tests that draw their cases */
