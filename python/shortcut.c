@@ -190,8 +190,10 @@ static PyObject *follow(const shortcut *s, PyObject *call, wm_operand *at) {
         if (may_overlap(s, at, i * s->plan->width - 1)) return leave_to_python();
     PyObject *result =
         s->plan->form == LIST ? list_of_results(s, call, at) : result_of(s, call, at, 0);
-    if (result && !run(s, at)) Py_CLEAR(result);
-    return result;
+    if (!result || run(s, at)) return result;
+    Py_DECREF(result);
+    /* A refused call has written nothing, so Python may make it again to word the error. */
+    return PyErr_ExceptionMatches(PyExc_ValueError) ? leave_to_python() : NULL;
 }
 
 /* ---- The table ------------------------------------------------------------------------------- */

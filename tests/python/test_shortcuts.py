@@ -138,6 +138,21 @@ def test_overlaps_are_refused_on_every_call(torch_kind, rng, name):
     assert np.array_equal(host(memory), before)
 
 
+def test_a_repeated_call_is_refused_in_the_callers_names(rng):
+    kind = Kind("torch-cpu")
+    weights, _ = Layer.random(rng, 2, 64, 32).on(kind)
+    x, ends, ids = torch.ones(4, 64), kind.put([2, 4], "int32"), kind.put([[0]] * 4, "int32")
+    for call, indices, name in [
+        (lambda out: wm.grouped_linear(x, weights[0], ends, out=out), ends, "group_ends"),
+        (lambda out: wm.moe(x, *weights, ids, torch.ones(4, 1), out=out), ids, "expert_ids"),
+    ]:
+        out = call(call(None)).fill_(7)
+        indices[-1] = 5
+        with pytest.raises(ValueError, match=rf"^{name}\[.* is 5; "):
+            call(out)
+        assert (out == 7).all()
+
+
 def test_nothing_is_kept_of_the_operands_and_the_table_is_bounded(rng):
     w, x, out = Fp4.random(rng, (8, 32)).on(Kind("torch-cpu")), torch.ones(2, 32), torch.ones(2, 8)
     wm.linear(x, w, out=out)
