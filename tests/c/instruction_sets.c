@@ -47,10 +47,8 @@ TEST(each_instruction_set_of_the_processor_is_offered, CPU | SMALL) {
 #elif defined __aarch64__
     if (check_set("neon", true)) best = "neon";
 #endif
-    wm_device_info info = {.struct_size = sizeof info};
-    CHECK_OK(wm_context_info(suite.context, &info));
-    CHECK(strcmp(info.architecture, best) == 0, "the architecture is %s, not %s", info.architecture,
-          best);
+    CHECK(strcmp(suite.device.architecture, best) == 0, "the architecture is %s, not %s",
+          suite.device.architecture, best);
 }
 
 TEST(bf16_kernels_take_just_the_operands_that_are_exact_in_it, CPU) {
