@@ -10,8 +10,9 @@ static wm_rows_to_prepare rows_of(const wm_layout *layout, const void *data, int
     const bool is_fp4 = wm_is_fp4(layout->type);
     const int bytes = wm_float_bytes(layout->type);
     const bool contiguous = is_fp4 || layout->column_stride == bytes;
-    const bool transposed = !permuted && wm_is_column_major(layout) && m > 1;
-    const int piece_rows = transposed ? 32 : 1;
+    const bool is_short = padded_k * bytes <= WM_SLAB_BYTES; /* too short for a warp */
+    const bool row_to_a_lane = !permuted && (wm_is_column_major(layout) || is_short) && m > 1;
+    const int piece_rows = row_to_a_lane ? 32 : 1;
     const int64_t row_pieces = wm_ceil_div(padded_k * bytes, WM_PREPARE_PIECE_BYTES / piece_rows);
     return (wm_rows_to_prepare){
         .data = data,
@@ -28,7 +29,7 @@ static wm_rows_to_prepare rows_of(const wm_layout *layout, const void *data, int
         .padded_k = padded_k,
         .aligned = contiguous && wm_is_aligned(data, count > m ? 2 : 1, layout->batch_stride, m,
                                                layout->row_stride, is_fp4 ? 4 : VECTOR_BYTES),
-        .transposed = transposed,
+        .row_to_a_lane = row_to_a_lane,
     };
 }
 

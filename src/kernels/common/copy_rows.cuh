@@ -1,7 +1,7 @@
 /* A dense operand that TMA cannot read, to packed and zero-padded rows that it can.
  *
  * A thread moves 16 bytes at a time. Lanes lie along whichever axis is contiguous in the source, so
- * that its loads coalesce; L2 merges the stores. */
+ * that its loads coalesce, or else take a short row each; L2 merges the stores. */
 #pragma once
 
 #include "kernels/common/params.h"
@@ -60,10 +60,10 @@ template <class Value> DEVICE void copy_values(const wm_rows_to_prepare &p, uint
     constexpr int VALUES = 16 / sizeof(Value);
     const uint32_t outer = wm_divide(piece, p.row_pieces),
                    inner = wm_remainder(piece, p.row_pieces);
-    const uint32_t row = p.transposed ? 32 * outer + lane_index() : outer;
-    const uint32_t pass_columns = p.transposed ? VALUES : 32 * VALUES;
+    const uint32_t row = p.row_to_a_lane ? 32 * outer + lane_index() : outer;
+    const uint32_t pass_columns = p.row_to_a_lane ? VALUES : 32 * VALUES;
     const uint32_t first =
-        inner * COPY_PASSES * pass_columns + (p.transposed ? 0 : lane_index() * VALUES);
+        inner * COPY_PASSES * pass_columns + (p.row_to_a_lane ? 0 : lane_index() * VALUES);
     if (row >= p.count) return;
     const int32_t place = p.places ? __ldcg(p.places + row) : static_cast<int32_t>(row);
     if (place < 0) return;

@@ -211,8 +211,8 @@ typedef struct wm_rows_to_prepare {
     wm_divisor row_pieces, m;
     wm_divisor repeats; /* of each row, one after another */
     uint32_t count, pieces, k, padded_k, run;
-    bool aligned;    /* a thread's values can be read with one load */
-    bool transposed; /* a piece is a little of 32 rows, not a length of one */
+    bool aligned;       /* a thread's values can be read with one load */
+    bool row_to_a_lane; /* a piece is a little of 32 rows, not a length of one */
     wm_splitting splitting;
 } wm_rows_to_prepare;
 
