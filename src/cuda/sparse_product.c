@@ -3,7 +3,7 @@
 #include "cuda/pre_pass.h"
 #include "cuda/tensor_map.h"
 
-enum { MASK_THREADS = 128, STAGES_IN_FLIGHT = 3 };
+enum { MASK_THREADS = 128, STAGES_IN_FLIGHT = 3, LONGEST_OVERLAPPING_US = 12 };
 
 typedef struct sparse_job {
     wm_gpu *gpu;
@@ -94,12 +94,13 @@ static wm_status queue_slices(sparse_job *job, const wm_choice *choice) {
         .alpha = problem->alpha,
         .bias = wm_floats_of(&problem->bias, job->args->bias),
         .result = result};
-    /* Whole cells do not overlap, or their small blocks would crowd onto the first idle SMs. */
+    /* An overlapping launch saves 0.3 us, but its small blocks crowd onto the first idle SMs. */
+    const bool is_brief = params.part_shift && choice->info.predicted_us < LONGEST_OVERLAPPING_US;
     const int warps = wm_slice_warps(&job->config);
     const wm_grid grid = {.blocks = params.schedule.deal.workers,
                           .threads = 32 * warps,
                           .shared_bytes = warps * params.warp_bytes,
-                          .overlaps = params.part_shift};
+                          .overlaps = is_brief};
     const CUfunction *kernels = params.part_shift ? job->gpu->cut_slices : job->gpu->slices;
     return wm_gpu_launch(job->gpu, kernels[choice->row], grid, &params, job->stream);
 }
