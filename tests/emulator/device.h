@@ -68,7 +68,9 @@ template <class T> T *aligned(T *at) {
 
 template <class T> T __ldca(const T *at) { return *aligned(at); }
 template <class T> T __ldcg(const T *at) { return *aligned(at); }
+template <class T> T __ldcs(const T *at) { return *aligned(at); }
 template <class T> void __stcg(T *at, T value) { *aligned(at) = value; }
+template <class T> void __stcs(T *at, T value) { *aligned(at) = value; }
 
 template <class T, class U> T atomicAdd(T *at, U value) { return std::exchange(*at, *at + value); }
 template <class T, class U> T atomicMax(T *at, U value) {

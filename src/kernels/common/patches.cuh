@@ -30,8 +30,8 @@ struct Patch {
     DEVICE uint4 of_column(int j) const { return {bits[j][0], bits[j][1], bits[j][2], bits[j][3]}; }
     DEVICE uint4 of_row(int i) const { return {bits[0][i], bits[1][i], bits[2][i], bits[3][i]}; }
 
-    /* At least the columns in the mask. */
-    DEVICE void load(uint32_t wanted) {
+    /* At least the columns in the mask. What is not `kept` is the first to leave L2. */
+    DEVICE void load(uint32_t wanted, bool kept) {
         const int64_t down = from.layout.row_stride, across = from.layout.column_stride;
         const char *first = static_cast<const char *>(from.data) + row() * down + column() * across;
         const int rows = from.rows - row(), columns = from.columns - column();
@@ -39,19 +39,21 @@ struct Patch {
             return rows >= 4 && columns >= 4 && along == 4 &&
                    (reinterpret_cast<uintptr_t>(first) | between) % 16 == 0;
         };
+        const auto vector_at = [&](int64_t offset) {
+            const uint4 *at = reinterpret_cast<const uint4 *>(first + offset);
+            return kept ? *at : __ldcs(at);
+        };
         if (!wanted) return;
         if (has_vectors(across, down)) {
 #pragma unroll
             for (int i = 0; i < 4; i++) {
-                const uint4 four = *reinterpret_cast<const uint4 *>(first + i * down);
+                const uint4 four = vector_at(i * down);
                 bits[0][i] = four.x, bits[1][i] = four.y, bits[2][i] = four.z, bits[3][i] = four.w;
             }
         } else if (has_vectors(down, across)) {
 #pragma unroll
             for (int j = 0; j < 4; j++) {
-                const uint4 four = wanted >> j & 1
-                                       ? *reinterpret_cast<const uint4 *>(first + j * across)
-                                       : uint4{};
+                const uint4 four = wanted >> j & 1 ? vector_at(j * across) : uint4{};
                 bits[j][0] = four.x, bits[j][1] = four.y, bits[j][2] = four.z, bits[j][3] = four.w;
             }
         } else {

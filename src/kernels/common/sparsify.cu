@@ -37,11 +37,13 @@ extern "C" __global__ void __launch_bounds__(WM_ITEM_THREADS, 2048 / WM_ITEM_THR
     if (any) *wm_rank_at(&job, job.bands, index) = 1;
 }
 
+constexpr uint32_t PATCHES_IN_L2 = (24 << 20) / (4 * WM_PATCH_SIDE * WM_PATCH_SIDE);
+
 /* Only the union's ranks start as zeros. NaN is live, and -0 is not. */
 extern "C" __global__ void mark_slices(const __grid_constant__ wm_piece_search job) {
     __shared__ bool is_live[WM_PATCH_SIDE / 4][WM_PATCH_SIDE];
     Patch patch(job.from, blockIdx.x);
-    patch.load(0xF);
+    patch.load(0xF, gridDim.x - blockIdx.x <= PATCHES_IN_L2);
 #pragma unroll
     for (int j = 0; j < 4; j++) {
         const uint4 four = patch.of_column(j);
@@ -124,12 +126,13 @@ extern "C" __global__ void pack_slices(const __grid_constant__ wm_piece_packing 
         live |= (ranks[j] >= 0) << j;
     }
     const int32_t first_slot = to.offsets[band];
-    patch.load(job.copy_pitch ? 0xF : live);
+    patch.load(job.copy_pitch ? 0xF : live, false);
 #pragma unroll
     for (int j = 0; j < 4; j++) {
         if (ranks[j] < 0) continue;
         const int64_t slot = first_slot + ranks[j];
-        static_cast<uint4 *>(to.values)[(slot * to.piece_rows + in_band) / 4] = patch.of_column(j);
+        __stcs(static_cast<uint4 *>(to.values) + (slot * to.piece_rows + in_band) / 4,
+               patch.of_column(j));
         if (in_band == 0) to.indices[slot] = column + j;
     }
     char *copy =
@@ -137,7 +140,7 @@ extern "C" __global__ void pack_slices(const __grid_constant__ wm_piece_packing 
 #pragma unroll
     for (int i = 0; i < 4; i++)
         if (job.copy_pitch && row + i < found.from.rows)
-            *reinterpret_cast<uint4 *>(copy + i * job.copy_pitch) = patch.of_row(i);
+            __stcs(reinterpret_cast<uint4 *>(copy + i * job.copy_pitch), patch.of_row(i));
     for (int j = 0; row == 0 && j < min(columns, 4); j++) wm_list_if_live(&job, column + j);
 }
 
