@@ -8,6 +8,7 @@
 
 enum { MOST_GROWTH = 32, ALWAYS_EXPANDED_BYTES = 64 << 20 };
 enum { PRODUCTS_PER_COPY = 128 }; /* as long as gathering a value takes a CPU; a GPU does more */
+enum { UNCAPPED_US = 20 };        /* of arithmetic, which is too brief for power to limit */
 
 /* ---- Expansion ------------------------------------------------------------------------------- */
 
@@ -140,6 +141,11 @@ typedef struct detour {
     void *state;
 } detour;
 
+/* It comes from the whole time, so that the kernels rank as they do for a plain matrix. */
+static double power_capped_us(const wm_kernel_info *dense) {
+    return fmax(dense->predicted_us - dense->memory_us - UNCAPPED_US, 0);
+}
+
 static void visit_with_expansions(void *state, const wm_choice *dense) {
     const detour *way = state;
     const int expansions =
@@ -148,8 +154,7 @@ static void visit_with_expansions(void *state, const wm_choice *dense) {
     choice.info.workspace_bytes += way->route->workspace_bytes;
     if (choice.info.launches) choice.info.launches += expansions;
     if (way->route->problem.a.type != WM_F32)
-        choice.info.predicted_us -=
-            way->backend->zeros_save * fmax(dense->info.compute_us - dense->info.memory_us, 0);
+        choice.info.predicted_us -= way->backend->zeros_save * power_capped_us(&dense->info);
     choice.info.predicted_us +=
         expansions * way->backend->expansion_us +
         (double)way->route->workspace_bytes / way->backend->expanded_bytes_per_us;

@@ -1,6 +1,7 @@
 /* The choices for sparse operands, and plans that are run again. */
 #include <omp.h>
 #include <stdlib.h>
+#include <string.h>
 
 #include "support/bits.h"
 #include "support/overlap.h"
@@ -116,6 +117,19 @@ TEST(one_dead_column_costs_a_dense_kernel_no_copy, ANY_DEVICE) {
                   nearly.kernel.workspace_bytes);
         tensor_destroy(&t);
     }
+}
+
+TEST(a_dense_copy_takes_the_kernel_of_a_plain_matrix, CUDA) {
+    tensor t = square_of(WM_F16);
+    wm_problem p = prepare_and_plan(&t, (pattern){64, ALL_PIECES}).problem;
+    for (p.n = 4; p.n <= 600; p.n += 8) {
+        wm_problem plain = p;
+        plain.a = t.layout, plain.a.facts = p.b.facts;
+        const wm_kernel_info expected = planned(&plain, NULL), taken = planned(&p, NULL);
+        CHECK(skips_zeros(&taken) || !strcmp(taken.name, expected.name), "%s, not %s, for %ld rows",
+              taken.name, expected.name, (long)p.n);
+    }
+    tensor_destroy(&t);
 }
 
 TEST(a_large_thin_operand_needs_no_copy_for_any_partner, ANY_DEVICE) {
