@@ -297,10 +297,10 @@ static void predict_even(const wm_gpu_limits *limits, const wm_problem *problem,
     const double after_us = waves * epilogue_us(live_sums) +
                             (deal->sharers ? crowding * team_us(config, live_sums, live_spans) : 0);
     const double cluster_us = wm_tile_is_fp4(tile) ? FIT.cluster_us : FIT.dense_cluster_us;
+    const int pre_passes = wm_prepares_x(config) + (config->weight_route == WM_BY_COPY);
     const double before_us = FIT.launch_us * passes + (config->cluster > 1 ? cluster_us : 0) +
                              (tile.blocks_per_sm > 1 ? FIT.two_blocks_us : 0) +
-                             (wm_prepares_x(config) ? FIT.prepare_us : 0) +
-                             prepared_us(problem, config);
+                             pre_passes * FIT.prepare_us + prepared_us(problem, config);
     /* With no pre-pass, the first weights arrive while the previous kernel ends. */
     const double memory_us = fmax(
         info->memory_us - (wm_prepares_x(config) || limits->portable ? 0 : FIT.early_start_us), 0);
