@@ -29,33 +29,30 @@ static const struct {
 
 static const struct {
     double launch_us, pre_pass_us, cluster_us;
-    double step_share, step_us, box_us, tile_us, store_us_per_sum;
-    double last_wave, short_band;
+    double step_share, step_us, box_us, tile_us, store_us_per_sum, short_band;
     double l2_bytes_per_us, cached_bytes, miss_share, split_sector_bytes_per_us;
-    double team_us, member_us, hand_on_us_per_sum;
+    double team_us, hand_on_us_per_sum;
 } BLOCK_FIT = {
-    .launch_us = 2.654,
-    .pre_pass_us = 4.99,
+    .launch_us = 2.04,
+    .pre_pass_us = 2.15,
     .cluster_us = 0.0715,
-    .step_share = 0.838,
-    .step_us = 0.293,
+    .step_share = 0.848,
+    .step_us = 0.313,
     .box_us = 0.0101,
-    .tile_us = 1.08,
-    .store_us_per_sum = 1.4e-5,
-    .last_wave = 0.367,
-    .short_band = 0.242,
-    .l2_bytes_per_us = 7.55e6,
-    .cached_bytes = 2.65e7,
-    .miss_share = 0.464,
+    .tile_us = 0.816,
+    .store_us_per_sum = 2.81e-5,
+    .short_band = 0.569,
+    .l2_bytes_per_us = 9.99e6,
+    .cached_bytes = 9.87e6,
+    .miss_share = 0.19,
     .split_sector_bytes_per_us = 6.5e5,
-    .team_us = 2.09,
-    .member_us = 0.101,
-    .hand_on_us_per_sum = 0.000101,
+    .team_us = 3.27,
+    .hand_on_us_per_sum = 7.59e-5,
 };
 
 /* A near tie goes to the dense kernel. Without its copy, an operand is bound to skipping whatever
  * it later meets, and skipping suffers more from a small partner. */
-static const double BLOCK_MARGIN = 1.05;
+static const double BLOCK_MARGIN = 1.06;
 
 /* Completes a prediction from its compute_us, but for the launches. */
 static void predict(const wm_gpu_limits *limits, const wm_problem *problem,
@@ -139,8 +136,7 @@ static double slow_stores_us(const wm_problem *problem, const wm_sparse_config *
 static double dealt_us(const wm_sparse_config *config, double mean_us, double longest_us,
                        double tile_us) {
     const double tiles = (double)config->schedule.deal.whole_tiles / (double)config->workers;
-    const double waves = ceil(tiles), counted = tiles + BLOCK_FIT.last_wave * (waves - tiles);
-    return fmax(counted * (mean_us + tile_us),
+    return fmax(ceil(tiles) * (mean_us + tile_us),
                 longest_us + tile_us + (tiles - 1) * (BLOCK_FIT.short_band * mean_us + tile_us));
 }
 
@@ -153,11 +149,9 @@ static double cut_us(const wm_sparse_config *config, double mean_us, double long
                 fmin(cuts->length.value * step_us, longest_us) + tile_us);
 }
 
-/* For the longest band. */
-static double team_us(wm_tile tile, const wm_sparse_config *config, double longest_steps) {
+static double team_us(wm_tile tile, const wm_sparse_config *config) {
     if (!config->cuts.end) return 0;
-    return BLOCK_FIT.team_us + BLOCK_FIT.member_us * longest_steps / config->cuts.length.value +
-           BLOCK_FIT.hand_on_us_per_sum * tile.tokens * tile.rows;
+    return BLOCK_FIT.team_us + BLOCK_FIT.hand_on_us_per_sum * tile.tokens * tile.rows;
 }
 
 void wm_predict_blocks(const wm_gpu_limits *limits, const wm_problem *problem,
@@ -193,13 +187,13 @@ void wm_predict_blocks(const wm_gpu_limits *limits, const wm_problem *problem,
     const double traffic_us =
         (all_steps * step_bytes + result_bytes) / BLOCK_FIT.l2_bytes_per_us +
         BLOCK_FIT.miss_share * missed * all_steps * step_bytes / limits->memory_bytes_per_us;
-    info->compute_us = fmax(wm_slower(worker_us, traffic_us), slow_stores_us(problem, config));
+    info->compute_us = fmax(hypot(worker_us, traffic_us), slow_stores_us(problem, config));
     info->wave_efficiency =
         fmin(all_steps * step_us / (limits->sms * tile.blocks_per_sm) / worker_us, 1);
     info->tile_efficiency = padding_efficiency(config) * live;
     predict(limits, problem, config, info);
-    info->predicted_us +=
-        BLOCK_FIT.launch_us + wm_sparse_pre_passes(config) * BLOCK_FIT.pre_pass_us +
-        team_us(tile, config, longest_steps) + (launch->cluster - 1) * BLOCK_FIT.cluster_us;
+    info->predicted_us += BLOCK_FIT.launch_us +
+                          wm_sparse_pre_passes(config) * BLOCK_FIT.pre_pass_us +
+                          team_us(tile, config) + (launch->cluster - 1) * BLOCK_FIT.cluster_us;
     info->predicted_us *= BLOCK_MARGIN;
 }
