@@ -5,6 +5,7 @@ Each measurement leaves NAME.log in the folder and, but for Nsight Compute's, NA
 
 import argparse
 import os
+import random
 import shlex
 import subprocess
 import sys
@@ -116,7 +117,25 @@ def small_products() -> Iterator[str]:
         yield sparse_w(f"{m}x4096x4096", rows, density, "fp32")
 
 
-BESIDE_DENSE = {"crossovers": crossovers, "few_rows": few_rows, "small_products": small_products}
+def other_layers() -> Iterator[str]:
+    """Drawn at random, round the crossovers. Keep these out of any fit of the cost model."""
+    draw = random.Random(0)
+    crossover = {
+        "bf16": {16: 0.13, 32: 0.25, 64: 0.48, 128: 0.76},
+        "fp32": {8: 0.56, 64: 0.72},
+    }
+    sides = (768, 1280, 2048, 3584, 5120, 6912, 8960)
+    for dtype in draw.choices(("bf16", "bf16", "fp32"), k=200):
+        rows, density = draw.choice(list(crossover[dtype].items()))
+        pattern = rows, round(density * draw.uniform(0.5, 1.25), 2), dtype
+        m, (n, k) = round(2 ** draw.uniform(0, 10)), draw.choices(sides, k=2)
+        as_x, as_w = sparse_x(f"{n}x{m}x{k}", *pattern), sparse_w(f"{m}x{n}x{k}", *pattern)
+        yield draw.choice((as_x, as_w))
+
+
+BESIDE_DENSE = {
+    shapes.__name__: shapes for shapes in (crossovers, few_rows, small_products, other_layers)
+}
 
 
 def beside_dense(path: Path) -> str:
